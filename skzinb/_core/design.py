@@ -1,0 +1,198 @@
+"""A design matrix that stores each column densely or sparsely, and the products the solver needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from skzinb._core import Array
+
+# Column products pay once several problems share them, and only while they fit in cache.
+_MIN_STACK_FOR_PRODUCTS = 6
+_MAX_PRODUCT_CELLS = 3_000_000
+_MIN_WIDTH_FOR_SYRK = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An n × p matrix. Every product takes a stack: one row of the argument for each problem.
+
+    Attributes
+    ----------
+    dense : ndarray of shape (dense columns, n)
+        Transposed, so that a column is contiguous.
+    sparse : csr_array of shape (n, sparse columns) or None
+    is_sparse : ndarray of bool of shape (p,) or None
+        Which of the two holds each column.
+    """
+
+    dense: Array
+    sparse: Any = None
+    is_sparse: Array | None = None
+    _products: dict[int, tuple[Array, Array, Array]] = field(default_factory=dict, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        return self.dense.shape[1]
+
+    @property
+    def width(self) -> int:
+        return len(self.dense if self.is_sparse is None else self.is_sparse)
+
+    @cached_property
+    def _positions(self) -> tuple[Array, Array]:
+        mask = np.zeros(self.width, bool) if self.is_sparse is None else self.is_sparse
+        return np.flatnonzero(~mask), np.flatnonzero(mask)
+
+    @cached_property
+    def _sparse_transpose(self) -> Any:
+        return self.sparse.T
+
+    def take(self, rows: slice | Array) -> Design:
+        """Select rows."""
+        dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
+        return Design(dense, None if self.sparse is None else self.sparse[rows], self.is_sparse)
+
+    @staticmethod
+    def concatenate(designs: list[Design]) -> Design:
+        """Put designs with the same columns under one another."""
+        first = designs[0]
+        sparse = None if first.sparse is None else sp.vstack([d.sparse for d in designs], format="csr")
+        return Design(np.hstack([d.dense for d in designs]), sparse, first.is_sparse)
+
+    def toarray(self) -> Array:
+        """Return the plain n × p array."""
+        if self.sparse is None:
+            return self.dense.T
+        out = np.empty((self.n_rows, self.width))
+        out[:, self._positions[0]], out[:, self._positions[1]] = self.dense.T, self.sparse.toarray()
+        return out
+
+    def dot(self, coef: Array) -> Array:
+        """Return X b for each row b of ``coef``, with shape (stack, n)."""
+        if self.sparse is None:
+            return coef @ self.dense
+        dense_at, sparse_at = self._positions
+        out = coef[:, dense_at] @ self.dense
+        out += (self.sparse @ coef[:, sparse_at].T).T
+        return out
+
+    def transpose_dot(self, values: Array) -> Array:
+        """Return X'v for each row v of ``values``, with shape (stack, p)."""
+        if self.sparse is None:
+            return values @ self.dense.T
+        out = np.empty((len(values), self.width))
+        out[:, self._positions[0]] = values @ self.dense.T
+        out[:, self._positions[1]] = (self._sparse_transpose @ values.T).T
+        return out
+
+    def group_sums(self, values: Array, groups: Array, n_groups: int) -> Array:
+        """Return the sums of ``v[i] * X[i]`` within groups for each row v, with shape (stack, groups, p)."""
+        stack = len(values)
+        cells = (groups[:, None] + n_groups * np.arange(stack)).ravel()
+        starts = np.arange(self.n_rows + 1) * stack
+        adder = sp.csc_array((values.T.ravel(), cells, starts), shape=(stack * n_groups, self.n_rows))
+        out = np.empty((stack * n_groups, self.width))
+        out[:, self._positions[0]] = adder @ self.dense.T
+        if self.sparse is not None:
+            out[:, self._positions[1]] = (adder @ self.sparse).toarray()
+        return out.reshape(stack, n_groups, -1)
+
+    def cross(self, other: Design, weights: Array) -> Array:
+        """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q)."""
+        dense = self._dense_cross(other, weights)
+        if self.sparse is None and other.sparse is None:
+            return dense
+        (dense_rows, sparse_rows), (dense_columns, sparse_columns) = self._positions, other._positions
+        out = np.zeros((len(weights), self.width, other.width))
+        out[:, dense_rows[:, None], dense_columns] = dense
+        for matrix, w in zip(out, weights, strict=True):
+            if self.sparse is not None:
+                mixed = self._sparse_transpose @ np.multiply(other.dense.T, w[:, None], order="C")
+                matrix[sparse_rows[:, None], dense_columns] = mixed
+            if other.sparse is None:
+                continue
+            if other is not self:
+                mixed = other._sparse_transpose @ np.multiply(self.dense.T, w[:, None], order="C")
+            matrix[dense_rows[:, None], sparse_columns] = mixed.T
+            if self.sparse is not None:
+                rows, columns, values = self._sparse_cross(other, w)
+                matrix[sparse_rows[rows], sparse_columns[columns]] = values
+        return out
+
+    def _sparse_cross(self, other: Design, w: Array) -> tuple[Array, Array, Array]:
+        right = other.sparse
+        scaled = sp.csr_array((right.data * np.repeat(w, np.diff(right.indptr)), right.indices, right.indptr), right.shape)
+        product = (self._sparse_transpose.tocsr() @ scaled).tocoo()
+        return product.row, product.col, product.data
+
+    def _dense_cross(self, other: Design, weights: Array) -> Array:
+        left, right = self.dense, other.dense
+        out = np.zeros((len(weights), len(left), len(right)))
+        worthwhile = len(weights) >= (2 if id(other) in self._products else _MIN_STACK_FOR_PRODUCTS)
+        if worthwhile and left.size * len(right) <= _MAX_PRODUCT_CELLS:
+            rows, columns, products = self._column_products(other)
+            out[:, rows, columns] = sums = weights @ products.T
+            if other is self:
+                out[:, columns, rows] = sums
+            return out
+        for matrix, w in zip(out, weights, strict=True):
+            if other is self and len(left) >= _MIN_WIDTH_FOR_SYRK and w.min() >= 0:
+                root = left * np.sqrt(w)
+                np.matmul(root, root.T, out=matrix)
+            else:
+                np.matmul(left, (right * w).T, out=matrix)
+        return out
+
+    def _column_products(self, other: Design) -> tuple[Array, Array, Array]:
+        """Multiply the pairs of columns that are ever non-zero together, once for all later stacks."""
+        if id(other) not in self._products:
+            overlap = np.abs(self.dense) @ np.abs(other.dense).T
+            rows, columns = np.nonzero(np.triu(overlap) if other is self else overlap)
+            products = other.dense[columns]
+            ends = np.searchsorted(rows, np.arange(len(self.dense) + 1))
+            for column, start, stop in zip(self.dense, ends, ends[1:], strict=False):
+                products[start:stop] *= column
+            self._products[id(other)] = rows, columns, products
+        return self._products[id(other)]
+
+    def row_forms(self, matrix: Array, other: Design | None = None) -> Array:
+        """Return x' M z for each row x of this design and z of ``other`` (by default the same)."""
+        other = other or self
+        out = np.empty(self.n_rows)
+        step = max(1, 2**21 // max(other.width, 1))
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, start + step)
+            out[rows] = np.einsum("ji,ij->i", self.take(rows).dot(matrix.T), other.take(rows).toarray())
+        return out
+
+    def recombine(self, combinations: Array) -> Design:
+        """Return X T. Columns that T merely copies keep their storage; the others become dense."""
+        source = np.abs(combinations).argmax(axis=0)
+        copied = (np.count_nonzero(combinations, axis=0) == 1) & (combinations.sum(axis=0) == 1)
+        dense_at, sparse_at = self._positions
+        stays_sparse = copied & np.isin(source, sparse_at)
+        dense = np.empty(((~stays_sparse).sum(), self.n_rows))
+        dense[copied[~stays_sparse]] = self.dense[np.searchsorted(dense_at, source[copied & ~stays_sparse])]
+        if not copied.all():
+            dense[~copied[~stays_sparse]] = self.dot(combinations[:, ~copied].T)
+        if not stays_sparse.any():
+            return Design(dense)
+        return Design(dense, self.sparse[:, np.searchsorted(sparse_at, source[stays_sparse])], stays_sparse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The cache is keyed by object identity, which does not survive a trip to a worker.
+        return {"dense": self.dense, "sparse": self.sparse, "is_sparse": self.is_sparse, "_products": {}}
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """A quadratic penalty b' S b, of the given rank, on a run of a design's columns."""
+
+    columns: slice
+    matrix: Array
+    rank: int

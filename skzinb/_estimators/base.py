@@ -1,0 +1,333 @@
+"""The fit, predict and summary that every likelihood estimator shares."""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skzinb._core import Array
+from skzinb._core.options import check_choice, check_level, check_whole
+from skzinb._core.threads import numerics
+from skzinb._estimators.prediction import Prediction, comparable_deviance
+from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint, observe
+from skzinb._estimators.sources import InMemory, is_partitioned, source_of
+from skzinb._estimators.variance import check_variance_options, estimate_covariance
+from skzinb._families import Family
+from skzinb._features.matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.splines import SplineOptions
+from skzinb._features.table import Table
+from skzinb._features.vectors import recall_columns, remember_columns
+from skzinb._report.findings import boundary_findings
+from skzinb._report.result import NOT_CONVERGED, Result
+from skzinb._report.summary import Summary
+from skzinb._solver import fitting
+from skzinb._solver.grouped import NODE_COUNTS
+from skzinb._solver.problem import Problem
+from skzinb._solver.record import Fit
+from skzinb._solver.rows import Block
+from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, ExtrapolationWarning, _warn
+
+
+class LikelihoodRegressor(RegressorMixin, BaseEstimator):
+    """Base of the estimators that maximise a family's likelihood."""
+
+    mean: Any
+    family: str
+    n_knots: Any
+    degree: int
+    knots: Any
+    cov_type: str
+    max_iter: int
+    n_resamples: int
+    random_state: Any
+    n_jobs: int | None
+
+    @abstractmethod
+    def _family(self) -> Family: ...
+
+    def _learn(self, family: Family, roles: Roles, sample: Sample) -> Reader:
+        """Learn levels and knots."""
+        options = SplineOptions(self.n_knots, self.degree, self.knots)
+        options.check()
+        taken = set(vars(roles).values())
+        free = [name for name in sample.table.names if name not in taken]
+        matrices = [ModelMatrix.learn(self.mean, sample, options, free)]
+        if len(family.parts) > 1:
+            zero = getattr(self, "zero", None)
+            matrices.append(matrices[0] if zero is None else ModelMatrix.learn(zero, sample, options, free))
+        unit = 1.0
+        if self.cov_type == "survey" and roles.weights is not None:
+            weights, frequency = sample.numbers(ast.Name(roles.weights), {})
+            unit = float(np.average(weights, weights=frequency))
+        return Reader(roles, tuple(matrices), {}, unit).with_levels(sample, "random_intercept")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the highest maximum of the likelihood.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+            The predictors, and any column that a parameter such as ``exposure`` names. A pandas,
+            polars or Dask frame will do.
+        y : array-like of shape (n_samples,)
+            The response.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row was observed. For R's prior weights, set ``weights``.
+
+        Returns
+        -------
+        self
+
+        Warns
+        -----
+        BoundaryWarning
+            If the best fit is a limit or columns are aliased.
+        """
+        family = self._family()
+        check_whole("max_iter", self.max_iter, 1)
+        n_starts = getattr(self, "n_starts", "auto")
+        n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
+        with numerics():
+            source = source_of(self, family, X, y, sample_weight)
+            roles = source.roles
+            check_variance_options(self.cov_type, family, roles)
+            if roles.exposure is not None and not family.has_log_link:
+                raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
+            reader = self._learn(family, roles, source.sample)
+            if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
+                raise ValueError(f"random_intercept={roles.random_intercept!r} needs at least two groups.")
+            rows = source.rows(reader)
+            n_nodes = 0 if roles.random_intercept is None else NODE_COUNTS[0]
+            problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes)
+            intercept = reader.matrices[0].has_intercept
+            fit = fitting.fit(problem, intercept=intercept, max_iter=self.max_iter, n_starts=n_starts)
+            covariance = estimate_covariance(self, problem, fit, source, reader)
+            self._reader, self._result = reader, Result(fit, covariance, reader.matrices, roles.random_intercept)
+            self._fingerprints = [rows.sum(fingerprint)]
+            if isinstance(source, InMemory) and source.seen.keep is not None and sample_weight is not None:
+                # A scorer may be handed the training rows without their weights.
+                with suppress(ValueError):
+                    self._fingerprints.append(fingerprint(reader.block(observe(family, roles, source.table, y, None))))
+            remember_columns(self, source.table)
+            self._publish()
+        self._report(source.fractional)
+        return self
+
+    def _publish(self) -> None:
+        result = self._result
+        fit = result.fit
+        for name in ("random_sd_", "random_effects_", "deviance_", "null_deviance_"):
+            vars(self).pop(name, None)
+        for prefix, span, matrix in zip(("", "zero_"), fit.spans, result.matrices, strict=False):
+            skip, coefficients = int(matrix.has_intercept), fit.params[span]
+            setattr(self, f"{prefix}intercept_", float(coefficients[0]) if skip else 0.0)
+            setattr(self, f"{prefix}coef_", coefficients[skip:].copy())
+            setattr(self, f"{prefix}coef_names_", np.array(matrix.names[skip:], object))
+        self.dispersion_, self.loglik_, self.aic_, self.bic_ = fit.dispersion, fit.loglik, result.aic, result.bic
+        self.df_, self.df_residual_, self.n_obs_ = fit.df, fit.df_residual, fit.n
+        self.converged_, self.n_iter_ = fit.converged, fit.n_iter
+        if fit.deviances is not None:
+            self.deviance_, self.null_deviance_ = fit.deviances.residual, fit.deviances.null
+        if fit.effects is not None:
+            groups = pd.Index(self._reader.levels["random_intercept"], name=result.group)
+            self.random_sd_, self.random_effects_ = fit.random_sd, pd.Series(fit.effects, groups, name="intercept")
+
+    def _report(self, fractional: int) -> None:
+        fit = self._result.fit
+        if fractional:
+            cure = (
+                "For rates, pass the counts as y and name the denominator with exposure=."
+                if fit.family.is_count
+                else "For proportions, pass the successes as y and name the denominator with trials=."
+            )
+            _warn(
+                f"y is not an integer in {fractional} rows, so the likelihood, AIC and standard errors are not those "
+                f"of counts. {cure}",
+                DataWarning,
+            )
+        findings = boundary_findings(fit, self._result.matrices)
+        if fit.family.has_scale and np.isnan(fit.scale):
+            findings.append(
+                f"The {fit.n:g} observations (the sum of any sample_weight) leave no degrees of freedom for the "
+                "dispersion, so there are no standard errors. Pass relative weights as the weights= column."
+            )
+        if not fit.converged:
+            _warn(" ".join([NOT_CONVERGED, *findings]), ConvergenceWarning)
+        elif findings:
+            _warn(" ".join(findings), BoundaryWarning)
+
+    def _table(self, X: Any) -> Table:
+        check_is_fitted(self)
+        return recall_columns(self, X)
+
+    def _observe(self, X: Any, y: Any, sample_weight: Any = None) -> Observations:
+        table = self._table(X)
+        return observe(self._result.fit.family, self._reader.roles, table, y, sample_weight)
+
+    def _prediction(self, table: Table, block: Block | None = None) -> Prediction:
+        fit, roles = self._result.fit, self._reader.roles
+        prediction = Prediction.of(fit, self._reader.new_rows(table) if block is None else block)
+        if count := np.count_nonzero(prediction.doubtful):
+            _warn(
+                f"The training data do not determine the prediction for {count} of {table.n_rows} rows: they lie in a "
+                "sparse tail, or combine columns that were aliased. Those far outside the fitted range were held to "
+                "it. Fewer knots, quantile knots or s() usually help.",
+                ExtrapolationWarning,
+            )
+        if fit.family.has_scale and roles.weights in table.names and self._result.covariance.kind != "survey":
+            return replace(prediction, precision=roles.amounts("weights", table))
+        return prediction
+
+    def predict(self, X: Any) -> Any:
+        """Predict E[Y], on the scale of y.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Rows with the columns that the formulas name, and any exposure, offset or trials.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            For a Dask frame, a lazy Dask series. A count's mean is never below the smallest
+            positive float, so that deviances are finite.
+        """
+        if is_partitioned(X):
+            check_is_fitted(self)
+            return X.map_partitions(_predict_partition, self, meta=("prediction", float))
+        with numerics():
+            return self._prediction(self._table(X)).mean()
+
+    def predict_distribution(self, X: Any) -> Any:
+        """Predict the distribution of y in each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            As in ``predict``.
+
+        Returns
+        -------
+        distribution
+            With scipy's ``pmf``, ``logpmf``, ``cdf``, ``sf``, ``ppf``, ``rvs``, ``mean`` and
+            ``var``. That of a count model also has ``structural_zero_probability``.
+        """
+        with numerics():
+            return self._prediction(self._table(X)).distribution()
+
+    def predict_interval(self, X: Any, *, kind: str = "confidence", level: float = 0.95) -> pd.DataFrame:
+        """Predict E[Y] with an interval.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            As in ``predict``.
+        kind : {"confidence", "prediction"}, default="confidence"
+            An interval for the mean, or for a new observation.
+        level : float, default=0.95
+            The coverage.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``std_error``, ``ci_low`` and ``ci_high`` for each row.
+        """
+        check_choice("kind", kind, ("confidence", "prediction"))
+        check_level(level)
+        table = self._table(X)
+        with numerics():
+            prediction = self._prediction(table)
+            interval = prediction.confidence_interval if kind == "confidence" else prediction.prediction_interval
+            columns = prediction.mean(), *interval(self._result.covariance, level)
+        return pd.DataFrame(dict(zip(("estimate", "std_error", "ci_low", "ci_high"), columns, strict=True)), table.index)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return D², the share of the deviance that the model explains.
+
+        All count models use the Poisson deviance, so that their scores compare.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            As in ``predict``, with any ``weights`` column.
+        y : array-like of shape (n_samples,)
+            The response.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row was observed.
+
+        Returns
+        -------
+        float
+        """
+        check_is_fitted(self)
+        family = self._result.fit.family
+        with numerics():
+            source = source_of(self, family, X, y, sample_weight, self._reader.roles)
+            rows = source.rows(self._reader, for_fitting=False)
+            total, size = rows.sum(_response_sums)
+            model, null = rows.sum(partial(_deviance_sums, self._result.fit, total / size))
+        return float(1 - model / null) if null > 0 else float(model == 0)
+
+    def summary(self, *, exponentiate: bool = False, level: float = 0.95) -> Summary:
+        """Summarise the fit.
+
+        Parameters
+        ----------
+        exponentiate : bool, default=False
+            Give rate ratios and odds ratios instead of coefficients.
+        level : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            It prints as text and HTML; its ``table`` is a tidy DataFrame.
+        """
+        check_is_fitted(self)
+        with numerics():
+            return self._result.summary(level, exponentiate)
+
+    def covariance(self) -> pd.DataFrame:
+        """Return the covariance of the estimates under ``cov_type``.
+
+        Returns
+        -------
+        DataFrame
+            Indexed both ways by part and term. What is not estimable is NaN.
+        """
+        check_is_fitted(self)
+        result = self._result
+        labels, known = pd.MultiIndex.from_arrays(result.labels, names=["part", "term"]), result.fit.estimable
+        return pd.DataFrame(np.where(np.outer(known, known), result.covariance.of(np.eye(len(known))), np.nan), labels, labels)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_result")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags
+
+
+def _predict_partition(frame: pd.DataFrame, model: LikelihoodRegressor) -> pd.Series:
+    return pd.Series(model.predict(frame), frame.index, name="prediction")
+
+
+def _response_sums(block: Block) -> Array:
+    return np.concatenate([block.total(block.y), block.total(block.filled(block.trials)[None])])
+
+
+def _deviance_sums(fit: Fit, average: float, block: Block) -> Array:
+    means = np.array([Prediction.of(fit, block).mean(), average * block.filled(block.trials)])
+    return block.total(comparable_deviance(fit.family, block.y, means, block.trials))

@@ -1,0 +1,85 @@
+"""The numpydoc sections that the estimators share."""
+
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_SECTIONS = {
+    "mean": """mean : str or list of str, optional
+        The mean part: a formula's right-hand side, such as ``"sex + spline(age, by=sex)"``, or a
+        list of columns. By default, every column of X that has no other role.""",
+    "zero": """zero : str or list of str, optional
+        The zero part, in the same form. By default the same as ``mean``; ``"1"`` is a constant.""",
+    "count_family": """family : {"negbin", "poisson"}, default="negbin"
+        The distribution of the count part.""",
+    "splines": """n_knots : int or "auto", default="auto"
+        Knots of each ``spline()``, both ends counted. ``"auto"`` is round((n / groups)^(1/5)) + 2.
+    degree : int, default=3
+        Degree of each ``spline()``.
+    knots : {"quantile", "uniform"} or array-like, default="quantile"
+        Where the knots of each ``spline()`` go.""",
+    "row_data": """exposure : str, optional
+        The column that the mean is proportional to, such as time at risk.
+    offset : str, optional
+        The column that is added to the mean part's linear predictor.
+    weights : str, optional
+        The column of R's prior weights, or of sampling weights under ``cov_type="survey"``.
+    cluster : str, optional
+        The column that says which rows were sampled together.
+    strata : str, optional
+        The column of the strata within which rows or clusters were sampled.""",
+    "random_intercept": """random_intercept : str, optional
+        The column whose groups each get a normal intercept in the mean part.""",
+    "inference": """cov_type : str, default="model"
+        The covariance behind all standard errors, tests and bands: ``"model"``, ``"quasi"``,
+        ``"HC0"`` to ``"HC3"``, ``"cluster"``, ``"survey"`` or ``"bootstrap"``.
+    n_resamples : int, default=500
+        Resamples of ``cov_type="bootstrap"``.
+    random_state : int or numpy.random.Generator, optional
+        Seed of the bootstrap. The fit itself is deterministic.
+    n_jobs : int, optional
+        joblib workers of the bootstrap. By default it runs on threads in this process.
+    max_iter : int, default=200
+        The most Newton steps from any one start.""",
+    "n_starts": """n_starts : int or "auto", default="auto"
+        Starts of the search for the highest maximum. ``"auto"`` runs a few, and many more unless
+        they agree on a well-determined fit.""",
+    "coefficients": """intercept_ : float
+        Intercept of the mean part.
+    coef_ : ndarray
+        Its other coefficients. One that is not estimable has an arbitrary value here, and is NaN
+        in ``summary()``.
+    coef_names_ : ndarray of str
+        Their names.""",
+    "zero_coefficients": """zero_intercept_, zero_coef_, zero_coef_names_
+        The same for the zero part.""",
+    "deviances": """deviance_, null_deviance_ : float
+        The deviance of the model, and of the intercept and offset alone.""",
+    "effects": """random_sd_ : float
+        With ``random_intercept``, the standard deviation of the intercepts.
+    random_effects_ : Series
+        With ``random_intercept``, each group's conditional mode.""",
+    "fit": """dispersion_ : float
+        α in the variance μ + αμ² of a count (0 for the Poisson), and otherwise Pearson's φ.
+    loglik_, aic_, bic_ : float
+        The log-likelihood with all its constants, and the criteria. NaN where they have no meaning.
+    df_, df_residual_, n_obs_ : float
+        The (effective) number of parameters, the residual degrees of freedom and the observations.
+    converged_ : bool
+        Whether the fit is a verified maximum, which may be on a boundary.
+    n_iter_ : int
+        Newton steps taken from the winning start.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had any.""",
+}
+
+
+def with_shared_sections(cls: T) -> T:
+    """Fill ``%(name)s`` in a class's docstring."""
+    if cls.__doc__:
+        # Python 3.13 strips a docstring's indentation; earlier versions keep it.
+        indent = "\n    " if "\n    Parameters" in cls.__doc__ else "\n"
+        cls.__doc__ %= {name: text.replace("\n    ", indent) for name, text in _SECTIONS.items()}
+    return cls

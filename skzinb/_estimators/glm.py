@@ -1,0 +1,156 @@
+"""Generalised linear models."""
+
+from typing import Any
+
+from skzinb._core.options import check_choice
+from skzinb._estimators.base import LikelihoodRegressor
+from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._families import GLM_FAMILIES, Count, Family, QuasiPoisson
+from skzinb._families.links import LINKS
+from skzinb._solver.newton import MAX_ITER
+
+
+@with_shared_sections
+class CountGLMRegressor(LikelihoodRegressor):
+    """Negative binomial, Poisson or quasi-Poisson regression with a log link.
+
+    Parameters
+    ----------
+    %(mean)s
+    family : {"negbin", "poisson", "quasipoisson"}, default="negbin"
+        The variance is μ + αμ², μ or φμ.
+    %(splines)s
+    %(row_data)s
+    %(random_intercept)s
+    %(inference)s
+
+    Attributes
+    ----------
+    %(coefficients)s
+    %(fit)s
+    %(deviances)s
+    %(effects)s
+    """
+
+    def __init__(
+        self,
+        mean: Any = None,
+        *,
+        family: str = "negbin",
+        n_knots: int | str = "auto",
+        degree: int = 3,
+        knots: Any = "quantile",
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        random_intercept: str | None = None,
+        cov_type: str = "model",
+        n_resamples: int = 500,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.mean = mean
+        self.family = family
+        self.n_knots = n_knots
+        self.degree = degree
+        self.knots = knots
+        self.exposure = exposure
+        self.offset = offset
+        self.weights = weights
+        self.cluster = cluster
+        self.strata = strata
+        self.random_intercept = random_intercept
+        self.cov_type = cov_type
+        self.n_resamples = n_resamples
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+
+    def _family(self) -> Family:
+        check_choice("family", self.family, ("negbin", "poisson", "quasipoisson"))
+        return QuasiPoisson() if self.family == "quasipoisson" else Count(self.family == "negbin")
+
+
+@with_shared_sections
+class GLMRegressor(LikelihoodRegressor):
+    """A generalised linear model with the conventions of R's ``glm``.
+
+    Parameters
+    ----------
+    %(mean)s
+    family : {"gaussian", "binomial", "gamma", "inverse_gaussian"}, default="gaussian"
+        The distribution. For counts use ``CountGLMRegressor``.
+    link : str, optional
+        ``"identity"``, ``"log"``, ``"logit"``, ``"probit"``, ``"cloglog"``, ``"inverse"``,
+        ``"inverse_squared"`` or ``"sqrt"``. By default the family's canonical link, as in R.
+    trials : str, optional
+        The column of the binomial's denominators. y is then the number of successes.
+    %(splines)s
+    %(row_data)s
+    %(random_intercept)s
+    %(inference)s
+
+    Attributes
+    ----------
+    %(coefficients)s
+    %(fit)s
+    %(deviances)s
+    %(effects)s
+    """
+
+    def __init__(
+        self,
+        mean: Any = None,
+        *,
+        family: str = "gaussian",
+        link: str | None = None,
+        trials: str | None = None,
+        n_knots: int | str = "auto",
+        degree: int = 3,
+        knots: Any = "quantile",
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        random_intercept: str | None = None,
+        cov_type: str = "model",
+        n_resamples: int = 500,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.mean = mean
+        self.family = family
+        self.link = link
+        self.trials = trials
+        self.n_knots = n_knots
+        self.degree = degree
+        self.knots = knots
+        self.exposure = exposure
+        self.offset = offset
+        self.weights = weights
+        self.cluster = cluster
+        self.strata = strata
+        self.random_intercept = random_intercept
+        self.cov_type = cov_type
+        self.n_resamples = n_resamples
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+
+    def _family(self) -> Family:
+        if self.family in ("poisson", "quasipoisson", "negbin"):
+            raise ValueError(f"For counts use CountGLMRegressor(family={self.family!r}).")
+        check_choice("family", self.family, GLM_FAMILIES)
+        kind = GLM_FAMILIES[self.family]
+        link = kind.default_link if self.link is None else self.link
+        check_choice("link", link, LINKS)
+        if self.family != "binomial" and self.trials is not None:
+            raise ValueError(f"trials is the denominator of family='binomial'; family={self.family!r} has none.")
+        if self.random_intercept is not None and link not in ("logit", "probit", "cloglog"):
+            raise ValueError("random_intercept needs family='binomial' with the logit, probit or cloglog link.")
+        return kind(link)

@@ -1,0 +1,198 @@
+"""Predictions for new rows: held to what the data determine, with their uncertainty."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from skzinb._core import Array
+from skzinb._families import Family
+from skzinb._families.distributions import MixedDistribution, log_probability
+from skzinb._report.covariance import Covariance, model_covariance
+from skzinb._solver.record import Fit
+from skzinb._solver.rows import Block
+
+# A predictor is held to its fitted range if it is this far outside, and its standard error this large.
+_FAR, _UNDETERMINED = 1.0, 1.0
+# A probability of a zero this near to 1, in a direction that diverges, is 1.
+_CERTAIN_LOGIT = 11.0
+_LOG_OF_NOTHING = -745.0
+_TINY = np.finfo(float).tiny
+
+
+def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tuple[list[Array], Array]:
+    """Return the rows' linear predictors, and which rows were held or are not determined."""
+    etas = [eta[0] for eta in block.predictors((fit.params if params is None else params)[None], offsets=False)]
+    doubtful, vanishing = np.zeros((2, block.n_rows), bool)
+    for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges, strict=True)):
+        if k and fit.has_no_inflation:
+            # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
+            eta[:] = _LOG_OF_NOTHING
+            continue
+        if fit.aliased.size:
+            doubtful |= fit.undetermined_rows(k, design, fit.aliased)
+        outside = np.flatnonzero((eta > high + _FAR) | (eta < low - _FAR)) if fit.family.has_log_link else []
+        if not len(outside):
+            continue
+        rows, values = design.take(np.asarray(outside)), eta[outside]
+        diverges = fit.undetermined_rows(k, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
+        vague = model_covariance(fit).predictor_errors(rows, fit.spans[k]) > _UNDETERMINED
+        # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
+        hold = np.where(diverges, (values > high) & (k == 0) & np.isfinite(high), vague)
+        eta[outside] = np.where(hold, np.where(values > high, high, low), values)
+        doubtful[outside] |= hold
+        vanishing[outside] |= diverges & (values > _CERTAIN_LOGIT) & (k == 1)
+    etas[0][vanishing] = _LOG_OF_NOTHING
+    if block.offsets[0] is not None:
+        etas[0] += block.offsets[0]
+    return etas, doubtful & ~vanishing
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What a fit says about some rows.
+
+    Attributes
+    ----------
+    eta : list of ndarray
+        The linear predictors, with the intercepts of known groups.
+    scalars : ndarray
+        α and σ, as far as the model has them.
+    new_group : ndarray of bool or None
+        The rows whose random intercept is averaged over.
+    precision : ndarray or float
+        What divides a free scale: the prior weights.
+    """
+
+    fit: Fit
+    block: Block
+    eta: list[Array]
+    scalars: Array
+    doubtful: Array
+    new_group: Array | None = None
+    precision: Any = 1.0
+
+    @classmethod
+    def of(cls, fit: Fit, block: Block, params: Array | None = None) -> Prediction:
+        """Predict with the fitted parameters, or with others such as a resample's."""
+        eta, doubtful = held_predictors(fit, block, params)
+        new_group = None
+        if fit.effects is not None:
+            new_group = np.ones(block.n_rows, bool) if block.groups is None else block.groups < 0
+            eta[0] += 0 if block.groups is None else np.where(new_group, 0, fit.effects[block.groups])
+        scalars = (fit.params if params is None else params)[fit.spans[-1].stop :]
+        return cls(fit, block, eta, scalars, doubtful, new_group)
+
+    @property
+    def alpha(self) -> float:
+        return self.scalars[0] if self.fit.family.has_alpha else 0.0
+
+    @property
+    def _spread(self) -> Any:
+        """The standard deviation of each row's unknown random intercept, or None if there is none."""
+        return self.scalars[-1] * self.new_group if self.new_group is not None and self.new_group.any() else None
+
+    def _shifted(self, shift: Any) -> list[Array]:
+        return [self.eta[0] + shift, *self.eta[1:]]
+
+    def mean(self) -> Array:
+        """Return E[Y]."""
+        family, spread = self.fit.family, self._spread
+        if spread is not None and not family.has_log_link:
+            return self.distribution().mean()
+        mean = family.mean(self.eta if spread is None else self._shifted(spread**2 / 2), self.alpha, self.block.trials)
+        return np.maximum(mean, _TINY) if family.is_count else mean
+
+    def zero_probability(self) -> Array:
+        """Return P(Y = 0)."""
+        return self.distribution().pmf(0)
+
+    def _given(self, shift: Any) -> Any:
+        fit = self.fit
+        dispersion = fit.scale / self.precision if fit.family.has_scale else self.alpha
+        return fit.family.distribution(self._shifted(shift), dispersion, self.block.trials)
+
+    def distribution(self) -> Any:
+        """Return the distribution of each row's y."""
+        spread = self._spread
+        return self._given(0) if spread is None else MixedDistribution(lambda node: self._given(node * spread))
+
+    def loglik(self, y: Array) -> Array:
+        """Return each row's log-likelihood."""
+        distribution = self.distribution()
+        return distribution.loglik(y) if hasattr(distribution, "loglik") else log_probability(distribution, y)
+
+    def sensitivities(self, quantity: Callable[[Prediction], Array]) -> list[Array]:
+        """Return the derivatives of a row-wise quantity in each predictor and then each scalar."""
+        out = []
+        for k, eta in enumerate(self.eta):
+            step = 1e-5 * (1 if self.fit.family.unit_free else np.abs(eta) + 1e-3 * np.abs(eta).mean() + 1e-100)
+            up, down = (replace(self, eta=[*self.eta[:k], eta + sign * step, *self.eta[k + 1 :]]) for sign in (1, -1))
+            out.append((quantity(up) - quantity(down)) / (2 * step))
+        for step in 1e-5 * np.diag(self.scalars):
+            up, down = (replace(self, scalars=self.scalars + sign * step) for sign in (1, -1))
+            out.append((quantity(up) - quantity(down)) / (2 * step.sum() or 1))
+        return out
+
+    def gradients(self, sensitivities: list[Array], rows: slice) -> Array:
+        """Expand sensitivities to the gradient of each of some rows in all the parameters."""
+        designs = self.block.designs
+        parts = [d.take(rows).toarray() * own[rows, None] for d, own in zip(designs, sensitivities, strict=False)]
+        return np.column_stack([*parts, *(own[rows] for own in sensitivities[len(designs) :])])
+
+    def std_errors(self, covariance: Covariance, quantity: Callable[[Prediction], Array]) -> Array:
+        """Return delta-method standard errors of a row-wise quantity; NaN where it is not determined."""
+        sensitivities, out = self.sensitivities(quantity), np.empty(self.block.n_rows)
+        step = max(1, 2**20 // len(self.fit.params))
+        for start in range(0, len(out), step):
+            gradients = self.gradients(sensitivities, rows := slice(start, start + step))
+            out[rows] = np.where(self.fit.determines(gradients), covariance.std_errors(gradients), np.nan)
+        return out
+
+    def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
+        """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""
+        family, size = self.fit.family, self.block.filled(self.block.trials)
+        errors, centre = self.std_errors(covariance, Prediction.mean), family.link(self.mean() / size)
+        reach = covariance.critical(level) * errors / np.abs(family.inverse_link(centre)[1] * size)
+        limits = size * family.inverse_link(centre + reach * np.array([[-1], [1]]))[0]
+        return errors, limits.min(axis=0), limits.max(axis=0)
+
+    def prediction_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
+        """Return the standard deviation of a new y and its limits, allowing for the error in E[Y]."""
+        family, mean = self.fit.family, self.mean()
+        errors = np.nan_to_num(self.std_errors(covariance, Prediction.mean))
+        spread = np.sqrt(self.distribution().var() + errors**2)
+        if family.is_least_squares:
+            reach = covariance.critical(level) * spread
+            return spread, mean - reach, mean + reach
+        slope = np.abs(self.sensitivities(Prediction.mean)[0])
+        blur = np.hypot(np.where(slope > 0, errors / slope, 0), 0 if self._spread is None else self._spread)
+        if not family.unit_free:
+            # Keep the nodes inside the link's domain.
+            blur = np.minimum(blur, np.abs(self.eta[0]) / 5)
+        mixed = MixedDistribution(lambda node: self._given(node * blur), 9 if self._spread is None else 41)
+        if not family.has_scale or family.is_count:
+            return spread, *mixed.interval(level)
+        return spread, *(_positive_quantile(mixed, mean, share) for share in ((1 - level) / 2, (1 + level) / 2))
+
+
+def _positive_quantile(distribution: Any, mean: Array, share: float) -> Array:
+    low, high = np.log(mean) - 100, np.log(mean) + 30
+    for _ in range(36):
+        middle = (low + high) / 2
+        reached = distribution.cdf(np.exp(middle)) >= share
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.exp(high)
+
+
+def comparable_deviance(family: Family, y: Array, mean: Array, trials: Array | None) -> Array:
+    """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
+    if family.is_count:
+        return 2 * (special.xlogy(y, y) - y * np.log(np.maximum(mean, _TINY)) - y + mean)
+    if not family.has_scale:
+        mean = np.clip(mean if trials is None else mean / trials, _TINY, 1 - 1e-16)
+    return family.unit_deviance(y, [family.link(mean)], None, trials)

@@ -1,0 +1,191 @@
+"""Turn X, y and the columns that have a role into the solver's rows."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._families import Family
+from skzinb._features.factors import recode
+from skzinb._features.levels import sort_levels
+from skzinb._features.matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.table import Table, refuse_rows
+from skzinb._features.vectors import describe, read_frequency, read_vector
+from skzinb._solver.rows import Block
+
+_TINY = np.finfo(float).tiny
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns of X that hold row data rather than predictors."""
+
+    exposure: str | None = None
+    offset: str | None = None
+    trials: str | None = None
+    weights: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
+    random_intercept: str | None = None
+
+    @classmethod
+    def of(cls, estimator: Any, table: Table) -> Roles:
+        given = {field.name: getattr(estimator, field.name, None) for field in fields(cls)}
+        return cls(**{role: table.resolve(name, f"{role} column") for role, name in given.items() if name is not None})
+
+    def amounts(self, role: str, table: Table) -> Array | None:
+        """Return the exposure, trials or weights, none of which can be negative."""
+        if (name := getattr(self, role)) is None:
+            return None
+        values, subject = table.numbers(table.resolve(name, f"{role} column")), f"The {role} column {name!r}"
+        hint = " If it is already a logarithm, pass it as offset=." if role == "exposure" else ""
+        refuse_rows(values < 0, subject, "is negative", f"It must be 0 or more.{hint}", values)
+        if role == "trials":
+            refuse_rows(np.abs(values - values.round()) > 1e-8, subject, "is fractional", "Trials are counts.", values)
+        return values
+
+    def total_offset(self, table: Table) -> Array | None:
+        """Return what is added to the mean part's predictor."""
+        offset = None if self.offset is None else table.numbers(table.resolve(self.offset, "offset column"))
+        if (exposure := self.amounts("exposure", table)) is None:
+            return offset
+        return np.log(np.maximum(exposure, _TINY)) + (0 if offset is None else offset)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows that carry information, checked.
+
+    Attributes
+    ----------
+    keep : ndarray of bool or None
+        Which rows of X they are; None if all.
+    fractional : int
+        How many values of y are not whole numbers.
+    """
+
+    table: Table
+    y: Array
+    frequency: Array | None
+    keep: Array | None
+    fractional: int
+
+
+def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> Observations:
+    """Check y and the row data, and set aside rows with no weight, exposure or trials."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    subject, values = describe(y, "y"), read_vector(y, "y", table)
+    frequency = read_frequency(sample_weight, table)
+    trials = roles.amounts("trials", table)
+    bad, rule = family.invalid(values, trials)
+    refuse_rows(bad, subject, "is out of range", rule[0].upper() + rule[1:] + ".", values)
+
+    keep = np.ones(table.n_rows, bool)
+    for amounts in (frequency, roles.amounts("weights", table), trials):
+        if amounts is not None:
+            keep &= amounts > 0
+    if (exposure := roles.amounts("exposure", table)) is not None:
+        cure = "No exposure can give no events: correct those rows or drop them."
+        refuse_rows(keep & (exposure == 0) & (values != 0), f"The exposure {roles.exposure!r}", f"is 0 while {subject} is not", cure)
+        keep &= exposure > 0
+    if not keep.all():
+        table, values, frequency = table.take(keep), values[keep], None if frequency is None else frequency[keep]
+    fractional = 0
+    if not family.has_scale and (values != (whole := values.round())).any():
+        # A count that went through a division or a spreadsheet may be off in its last digits.
+        near = np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1e-3)
+        values, fractional = np.where(near, whole, values), np.count_nonzero(~near)
+    return Observations(table, values, frequency, None if keep.all() else keep, fractional)
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """All that is needed to turn a table into the solver's rows.
+
+    Attributes
+    ----------
+    levels : dict
+        The labels of the random intercept's groups and, while fitting, of clusters and strata.
+    weight_unit : float
+        What divides the prior weights: a survey's are scaled to average 1.
+    """
+
+    roles: Roles
+    matrices: tuple[ModelMatrix, ...]
+    levels: dict[str, list[Any]]
+    weight_unit: float = 1.0
+
+    def with_levels(self, sample: Sample, *roles: str) -> Reader:
+        """Return a reader that knows these columns' labels too."""
+        names = {role: name for role in roles if (name := getattr(self.roles, role)) is not None}
+        found = {role: sort_levels(sample.levels(ast.Name(name), {})) for role, name in names.items()}
+        return replace(self, levels=self.levels | found)
+
+    def codes(self, role: str, table: Table) -> Array | None:
+        """Return each row's position among the known labels, or -1."""
+        if role not in self.levels:
+            return None
+        return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
+
+    def new_rows(self, table: Table) -> Block:
+        """Return rows without a response, in the table's order."""
+        designs = {id(matrix): matrix.build(table) for matrix in set(self.matrices)}
+        return Block(
+            designs=tuple(designs[id(matrix)] for matrix in self.matrices),
+            offsets=(self.roles.total_offset(table), None)[: len(self.matrices)],
+            y=np.empty((0, table.n_rows)),
+            trials=self.roles.amounts("trials", table),
+            groups=self.codes("random_intercept", table),
+        )
+
+    def block(self, seen: Observations) -> Block:
+        """Return the observations in the table's order."""
+        weights = self.roles.amounts("weights", seen.table)
+        if weights is not None:
+            weights = weights / self.weight_unit * (1 if seen.frequency is None else seen.frequency)
+        clusters, strata = self.codes("cluster", seen.table), self.codes("strata", seen.table)
+        if clusters is not None and strata is not None:
+            # Surveys number their clusters anew in each stratum.
+            clusters = strata * len(self.levels["cluster"]) + clusters
+        return replace(
+            self.new_rows(seen.table),
+            y=seen.y[None],
+            weights=seen.frequency if weights is None else weights,
+            frequency=seen.frequency,
+            clusters=clusters,
+            strata=strata,
+        )
+
+
+def sorted_by_group(block: Block, roles: Roles) -> Block:
+    """Put each group's rows together, and check that no group is split between sampling units."""
+    if block.groups is None:
+        return block
+    block = block.take(np.argsort(block.groups, kind="stable"))
+    for role, codes in (("cluster", block.clusters), ("strata", block.strata)):
+        if codes is not None and np.diff(codes)[np.diff(block.groups) == 0].any():
+            raise ValueError(
+                f"Each group of {roles.random_intercept!r} must lie within one level of {role}={getattr(roles, role)!r}."
+            )
+    return block
+
+
+def fingerprint(block: Block) -> Array:
+    """Return sums that tell these rows from others, in any order, and reveal none of them."""
+    y = block.y[0]
+    probes = np.array([np.ones_like(y), y / (1 + np.abs(y))])
+    extras = [values for values in (y, probes[1], block.offsets[0], block.trials) if values is not None]
+    sums = [probes @ values for values in (probes[0], *extras)] + [design.transpose_dot(probes).T for design in block.designs]
+    return np.vstack(sums)
+
+
+def same_fingerprint(found: Array, known: Array, sizes: Array) -> bool:
+    """Compare up to rounding. ``sizes`` are the typical magnitudes of the designs' columns."""
+    slack = 1e-10 * np.abs(known).max(axis=1) + 1e-10 * known[0, 0] * np.append(np.ones(len(known) - len(sizes)), sizes)
+    return found.shape == known.shape and bool((np.abs(found - known) <= slack[:, None]).all())

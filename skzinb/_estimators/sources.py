@@ -1,0 +1,85 @@
+"""Where the training rows come from: one table, or the partitions of a Dask frame."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._estimators.reading import Reader, Roles, observe, sorted_by_group
+from skzinb._families import Family
+from skzinb._features.sample import Sample
+from skzinb._features.table import Table
+from skzinb._features.vectors import recall_columns
+from skzinb._solver.rows import LocalRows, Rows
+
+NO_ROWS = "There are no rows to fit: X is empty, or every weight, exposure or number of trials is zero."
+
+
+class Source(ABC):
+    """Checked rows.
+
+    Attributes
+    ----------
+    table : Table
+        Has the names and kinds of all the columns.
+    fractional : int
+        How many values of y are not whole numbers.
+    """
+
+    table: Table
+    roles: Roles
+    sample: Sample
+    fractional: int
+
+    @abstractmethod
+    def rows(self, reader: Reader, *, for_fitting: bool = True) -> Rows:
+        """Return the solver's rows; for fitting, with the sampling design."""
+
+
+class InMemory(Source):
+    """The rows of one table."""
+
+    def __init__(self, family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> None:
+        self.table, self.roles = table, roles
+        self.seen = observe(family, roles, table, y, sample_weight)
+        if not self.seen.table.n_rows:
+            raise ValueError(NO_ROWS)
+        self.sample, self.fractional = Sample(self.seen.table, self.seen.frequency), self.seen.fractional
+
+    def rows(self, reader: Reader, *, for_fitting: bool = True) -> LocalRows:
+        block = (reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader).block(self.seen)
+        # The bases are in the designs now, and at a million rows their memory matters.
+        self.seen.table.cache.clear()
+        return LocalRows(sorted_by_group(block, self.roles))
+
+    def idle_units(self, reader: Reader) -> Array | None:
+        """Count, for each stratum that is analysed, the sampling units whose rows all have no weight."""
+        if self.seen.keep is None:
+            return None
+        reader, keep = reader.with_levels(self.sample, "strata"), self.seen.keep
+        strata = reader.codes("strata", self.table)
+        strata = np.zeros(len(keep), np.intp) if strata is None else strata
+        units = np.arange(len(keep)) if self.roles.cluster is None else self.table.labels(self.roles.cluster).codes
+        pairs = strata * len(keep) + units
+        idle = np.setdiff1d(pairs[strata >= 0], pairs[keep])
+        return np.bincount(idle // len(keep), minlength=strata.max() + 1)
+
+
+def is_partitioned(X: Any) -> bool:
+    """Say whether X is a Dask frame, without importing Dask."""
+    return hasattr(X, "map_partitions")
+
+
+def source_of(estimator: Any, family: Family, X: Any, y: Any, sample_weight: Any, roles: Roles | None = None) -> Source:
+    """Check the data. ``roles`` are those of a fitted estimator, whose columns X must then match."""
+    first = X._meta_nonempty if is_partitioned(X) else X
+    table = Table(first) if roles is None else recall_columns(estimator, first)
+    roles = roles or Roles.of(estimator, table)
+    if not is_partitioned(X):
+        return InMemory(family, roles, table, y, sample_weight)
+    from skzinb._estimators.partitions import Partitioned
+
+    return Partitioned(family, roles, table, X, y, sample_weight)

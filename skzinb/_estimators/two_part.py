@@ -1,0 +1,191 @@
+"""Estimators with a part of their own for the zeros."""
+
+from typing import Any
+
+from skzinb._core.options import check_choice
+from skzinb._estimators.base import LikelihoodRegressor
+from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._families import Family, Hurdle, ZeroInflated
+from skzinb._solver.newton import MAX_ITER
+
+
+def _has_alpha(family: str) -> bool:
+    check_choice("family", family, ("negbin", "poisson"))
+    return family == "negbin"
+
+
+class _Mixture(LikelihoodRegressor):
+    def __init__(
+        self,
+        mean: Any = None,
+        zero: Any = None,
+        *,
+        family: str = "negbin",
+        n_knots: int | str = "auto",
+        degree: int = 3,
+        knots: Any = "quantile",
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        random_intercept: str | None = None,
+        cov_type: str = "model",
+        n_resamples: int = 500,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_iter: int = MAX_ITER,
+        n_starts: int | str = "auto",
+    ) -> None:
+        self.mean = mean
+        self.zero = zero
+        self.family = family
+        self.n_knots = n_knots
+        self.degree = degree
+        self.knots = knots
+        self.exposure = exposure
+        self.offset = offset
+        self.weights = weights
+        self.cluster = cluster
+        self.strata = strata
+        self.random_intercept = random_intercept
+        self.cov_type = cov_type
+        self.n_resamples = n_resamples
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+        self.n_starts = n_starts
+
+
+@with_shared_sections
+class ZINBMarginalRegressor(_Mixture):
+    """Zero-inflated regression of the overall mean.
+
+    With probability π a row is a structural zero, and otherwise a count with mean μ. The mean part
+    is log E[Y] = log((1 - π) μ), so exp(coefficient) is a ratio of overall means. The zero part is
+    logit π.
+
+    Parameters
+    ----------
+    %(mean)s
+    %(zero)s
+    %(count_family)s
+    %(splines)s
+    %(row_data)s
+    %(random_intercept)s
+    %(inference)s
+    %(n_starts)s
+
+    Attributes
+    ----------
+    %(coefficients)s
+    %(zero_coefficients)s
+    %(fit)s
+    %(effects)s
+
+    Examples
+    --------
+    >>> import skzinb as sz
+    >>> X, y = sz.datasets.load_nmes(return_X_y=True)
+    >>> model = sz.ZINBMarginalRegressor("chronic + spline(age, by=gender)", "chronic").fit(X, y)
+    >>> model.converged_
+    True
+    """
+
+    def _family(self) -> Family:
+        return ZeroInflated(_has_alpha(self.family), marginal=True)
+
+
+@with_shared_sections
+class ZeroInflatedRegressor(_Mixture):
+    """The usual, latent zero-inflated regression, as in R's ``pscl::zeroinfl``.
+
+    With probability π a row is a structural zero, and otherwise a count with mean μ. The mean part
+    is log μ and the zero part logit π, so exp(coefficient) describes only the rows at risk;
+    ``marginal_effects`` gives overall effects.
+
+    Parameters
+    ----------
+    %(mean)s
+    %(zero)s
+    %(count_family)s
+    %(splines)s
+    %(row_data)s
+    %(random_intercept)s
+    %(inference)s
+    %(n_starts)s
+
+    Attributes
+    ----------
+    %(coefficients)s
+    %(zero_coefficients)s
+    %(fit)s
+    %(effects)s
+    """
+
+    def _family(self) -> Family:
+        return ZeroInflated(_has_alpha(self.family))
+
+
+@with_shared_sections
+class HurdleRegressor(LikelihoodRegressor):
+    """A logistic regression of Y = 0, and a count truncated at zero for the rest.
+
+    The zero part is logit P(Y = 0), so its signs are opposite to those of R's ``pscl::hurdle``.
+    The exposure and the offset act on the count part only.
+
+    Parameters
+    ----------
+    %(mean)s
+    %(zero)s
+    %(count_family)s
+    %(splines)s
+    %(row_data)s
+    %(inference)s
+
+    Attributes
+    ----------
+    %(coefficients)s
+    %(zero_coefficients)s
+    %(fit)s
+    """
+
+    def __init__(
+        self,
+        mean: Any = None,
+        zero: Any = None,
+        *,
+        family: str = "negbin",
+        n_knots: int | str = "auto",
+        degree: int = 3,
+        knots: Any = "quantile",
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        cluster: str | None = None,
+        strata: str | None = None,
+        cov_type: str = "model",
+        n_resamples: int = 500,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.mean = mean
+        self.zero = zero
+        self.family = family
+        self.n_knots = n_knots
+        self.degree = degree
+        self.knots = knots
+        self.exposure = exposure
+        self.offset = offset
+        self.weights = weights
+        self.cluster = cluster
+        self.strata = strata
+        self.cov_type = cov_type
+        self.n_resamples = n_resamples
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+
+    def _family(self) -> Family:
+        return Hurdle(_has_alpha(self.family))

@@ -1,0 +1,170 @@
+"""The Gaussian, Gamma, inverse Gaussian and binomial families, with any link."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special, stats
+
+from skzinb._core import Array
+from skzinb._families.base import Derivatives, Family, Predictors
+from skzinb._families.count_kernel import saturated_poisson
+from skzinb._families.links import LINKS
+from skzinb._families.special import stirling_remainder
+
+
+@dataclass(frozen=True)
+class Linked(Family):
+    """A one-part family whose link is a choice."""
+
+    link_name: str
+    label: ClassVar[str]
+    default_link: ClassVar[str]
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return f"{self.label} GLM, {self.link_name} link"
+
+    @property
+    def has_log_link(self) -> bool:  # type: ignore[override]
+        return self.link_name == "log"
+
+    @property
+    def reports_expected_information(self) -> bool:  # type: ignore[override]
+        return self.link_name != self.default_link
+
+    @property
+    def unit_free(self) -> bool:  # type: ignore[override]
+        return LINKS[self.link_name].unit_free
+
+    @property
+    def ratio_names(self) -> tuple[str, ...] | None:  # type: ignore[override]
+        return {"log": ("mean ratio",), "logit": ("odds ratio",), "cloglog": ("hazard ratio",)}.get(self.link_name)
+
+    def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
+        return LINKS[self.link_name].inverse(eta)[:2]
+
+    def link(self, mean: Array) -> Array:
+        return LINKS[self.link_name].forward(mean)
+
+
+class PowerVariance(Linked):
+    """A continuous family with Var[Y] = φ μ^power."""
+
+    power: ClassVar[int]
+    has_scale = True
+
+    @abstractmethod
+    def _deviance(self, y: Array, mean: Array) -> Array: ...
+
+    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+        mean, slope, curvature = LINKS[self.link_name].inverse(eta[0])
+        residual, information = y - mean, slope * slope
+        if self.power:
+            mean = np.where(mean > 0, mean, np.nan)
+            precision = 1 / mean**self.power
+            curvature = curvature - self.power * information / mean
+            residual, information = residual * precision, information * precision
+        value = -0.5 * self._deviance(y, mean)
+        return Derivatives(value, [residual * slope], {(0, 0): information - residual * curvature})
+
+    def constant(self, y: Array, trials: Array | None = None) -> Array:
+        return -self.power / 2 * np.log(y) if self.power else np.zeros_like(y)
+
+    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        return self.mean(eta) ** self.power
+
+    def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
+        rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
+        return (y <= 0) & (self.power > 0), rule
+
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+        return -total_weight / 2 * (np.log(2 * np.pi * deviance / total_weight) + 1)
+
+
+class Gaussian(PowerVariance):
+    """Normal errors."""
+
+    label, default_link, power = "Gaussian", "identity", 0
+    is_least_squares = True
+
+    def _deviance(self, y: Array, mean: Array) -> Array:
+        return (y - mean) ** 2
+
+    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+        return stats.norm(self.mean(eta), np.sqrt(dispersion))
+
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+        # R reads prior weights as precisions here, but as repeats in the other families.
+        return super().profiled_loglik(deviance, n, n, 0) + log_weights / 2
+
+
+class Gamma(PowerVariance):
+    """A constant coefficient of variation."""
+
+    label, default_link, power = "Gamma", "inverse", 2
+
+    def _deviance(self, y: Array, mean: Array) -> Array:
+        ratio = y / mean
+        return 2 * (ratio - 1 - np.log(ratio))
+
+    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+        return stats.gamma(1 / dispersion, scale=self.mean(eta) * dispersion)
+
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+        remainder = stirling_remainder(np.divide(total_weight, deviance))[0]
+        return super().profiled_loglik(deviance, n, total_weight, log_weights) - total_weight * remainder
+
+
+class InverseGaussian(PowerVariance):
+    """A variance that grows as the cube of the mean."""
+
+    label, default_link, power = "Inverse Gaussian", "inverse_squared", 3
+
+    def _deviance(self, y: Array, mean: Array) -> Array:
+        return (y / mean - 1) ** 2 / y
+
+    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+        return stats.invgauss(self.mean(eta) * dispersion, scale=1 / dispersion)
+
+
+class Binomial(Linked):
+    """Successes out of a known number of trials."""
+
+    label, default_link = "Binomial", "logit"
+
+    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+        size = 1.0 if trials is None else trials
+        failures = size - y
+        value, score, curvature = (
+            y * success + failures * failure
+            for success, failure in zip(*LINKS[self.link_name].log_probabilities(eta[0]), strict=True)
+        )
+        if trials is not None or (y * failures).any():
+            value -= special.xlogy(y, y / size) + special.xlogy(failures, failures / size)
+        return Derivatives(value, [score], {(0, 0): -curvature})
+
+    def constant(self, y: Array, trials: Array | None = None) -> Array:
+        size = np.ones(1) if trials is None else trials
+        return saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
+
+    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+        return stats.binom(1 if trials is None else trials.round().astype(np.int64), self.mean(eta).clip(0, 1))
+
+    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        success, failure = LINKS[self.link_name].log_probabilities(eta[0])
+        return np.exp(success[0] + failure[0]) * (1 if trials is None else trials)
+
+    def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
+        if trials is None:
+            return (y < 0) | (y > 1), "it must be 0 or 1. For counts of successes, name the denominator with trials="
+        return (y < 0) | (y > trials), "successes must lie between 0 and the number of trials"
+
+
+GLM_FAMILIES: dict[str, type[Linked]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+}

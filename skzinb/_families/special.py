@@ -1,0 +1,53 @@
+"""Elementary functions in forms that neither overflow nor cancel."""
+
+import numpy as np
+from scipy import special
+
+from skzinb._core import Array
+
+_HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
+_SERIES_FROM = 12.0
+# B(2k) / (2k (2k - 1)) for k = 6, ..., 1, and the matching coefficients of the two derivatives.
+_STIRLING = np.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
+_ODD = np.arange(11, 0, -2)
+_SERIES = np.stack([_STIRLING, -_STIRLING * _ODD, _STIRLING * _ODD * (_ODD + 1)], axis=1)
+
+
+def stirling_remainder(x: Array) -> Array:
+    """Return log Γ(x) less Stirling's formula, and its first two derivatives, along a new first axis."""
+    flat = x.ravel()
+    inverse = 1 / flat
+    square = inverse * inverse
+    out = _SERIES[0][:, None] * square
+    for coefficients in _SERIES[1:-1]:
+        out += coefficients[:, None]
+        out *= square
+    out += _SERIES[-1][:, None]
+    out *= inverse
+    out[1] *= inverse
+    out[2] *= square
+    small = np.flatnonzero(flat < _SERIES_FROM)
+    if small.size:
+        z, inverse = flat[small], inverse[small]
+        log = np.log(z)
+        out[0, small] = special.gammaln(z) - (z - 0.5) * log + z - _HALF_LOG_TWO_PI
+        out[1, small] = special.psi(z) - log + 0.5 * inverse
+        out[2, small] = special.zeta(2, z) - inverse * (1 + 0.5 * inverse)
+    return out.reshape(3, *x.shape)
+
+
+def logistic(x: Array) -> tuple[Array, Array, Array]:
+    """Return p = expit(x), 1 - p and log(1 + exp(x)), from one exponential."""
+    p = np.minimum(x, 700.0)
+    np.exp(p, out=p)
+    complement = p + 1
+    softplus = np.log(complement)
+    np.maximum(softplus, x, out=softplus)
+    np.reciprocal(complement, out=complement)
+    p *= complement
+    return p, complement, softplus
+
+
+def log_one_minus_exp(x: Array) -> Array:
+    """Return log(1 - exp(x)) for x ≤ 0."""
+    return np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))

@@ -1,0 +1,94 @@
+"""Zero-inflated counts, latent and marginal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._families.base import Derivatives, Predictors
+from skzinb._families.count_kernel import count_derivatives
+from skzinb._families.counts import TwoPartCount
+from skzinb._families.distributions import CountDistribution
+from skzinb._families.special import logistic
+
+
+@dataclass(frozen=True)
+class ZeroInflated(TwoPartCount):
+    """A structural zero with probability π, and otherwise a count with mean μ.
+
+    The first predictor is log μ, or with ``marginal`` log E[Y] = log μ - softplus(logit π).
+    """
+
+    marginal: bool = False
+    is_mixture = True
+    ratio_names: tuple[str, ...] | None = ("rate ratio", "odds ratio")
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        count = "negative binomial" if self.has_alpha else "Poisson"
+        return f"{'Marginal' if self.marginal else 'Latent'} zero-inflated {count}"
+
+    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+        pi, pi_variance, softplus = logistic(eta[1])
+        pi_variance *= pi
+        count = count_derivatives(y, eta[0] + softplus if self.marginal else eta[0], alpha if self.has_alpha else None)
+
+        # Odds that the row is a structural zero, given y.
+        odds = eta[1] - count.value
+        np.minimum(odds, 700.0, out=odds)
+        np.exp(odds, out=odds)
+        odds *= y == 0
+        counted = odds + 1
+        value = np.log(counted)
+        value += count.value
+        np.copyto(value, eta[1], where=odds > 1e17)
+        value -= softplus
+        np.reciprocal(counted, out=counted)
+        structural = odds
+        structural *= counted
+        doubt = structural * counted
+
+        u = count.score[0]
+        cross = doubt * u
+        score = [counted * u, structural - pi]
+        information = {(0, 0): counted * count.information[0, 0], (0, 1): cross, (1, 1): pi_variance - doubt}
+        information[0, 0] -= cross * u
+        if self.has_alpha:
+            v = count.score[1]
+            score.append(counted * v)
+            doubt *= v
+            information[1, 2] = doubt
+            for key, source, product in (((0, 2), (0, 1), cross), ((2, 2), (1, 1), doubt)):
+                information[key] = count.information[source]
+                information[key] *= counted
+                information[key] -= product * v
+        if self.marginal:
+            # The chain rule for log μ = η + softplus(logit π).
+            score[1] += pi * score[0]
+            information[0, 1] = pi * information[0, 0]
+            information[0, 1] += cross
+            cross += information[0, 1]
+            cross *= pi
+            information[1, 1] += cross
+            information[1, 1] -= pi_variance * score[0]
+            if self.has_alpha:
+                information[1, 2] += pi * information[0, 2]
+        return Derivatives(value, score, information)
+
+    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        return self.inverse_link(eta[0] if self.marginal else eta[0] - logistic(eta[1])[2])[0]
+
+    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> CountDistribution:
+        log_mu = eta[0] + logistic(eta[1])[2] if self.marginal else eta[0]
+        return CountDistribution(log_mu, self._alpha(dispersion), inflation=eta[1])
+
+    def explanation(self) -> list[str]:
+        mean = (
+            "The mean part is log E[Y]: exp(estimate) is a ratio of overall means."
+            if self.marginal
+            else "The mean part is log mu, the mean of the rows that are not structural zeros: exp(estimate) is "
+            "not a ratio of overall means. marginal_effects gives those."
+        )
+        zero = "The zero part is logit pi, and pi is the probability of a structural zero."
+        return [mean, zero, *super().explanation()]

@@ -1,0 +1,1 @@
+"""From frames and formulas to design matrices. This layer never sees y."""

@@ -1,0 +1,179 @@
+"""Evaluate the Python inside a formula. It sees the table's columns and the functions below, nothing else."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skzinb._core import Array
+from skzinb._core.options import suggestion
+from skzinb._features.table import Labels, Table, refuse_rows
+
+# The shift and divisor that each center() or scale() learned, by its text.
+Scalings = dict[str, tuple[float, float]]
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {
+    name: getattr(np, name)
+    for name in "log log1p log2 log10 exp expm1 sqrt abs sin cos tanh floor ceil minimum maximum clip where".split()  # noqa: SIM905
+}
+SCALERS = ("center", "scale")
+TERM_FUNCTIONS = ("C", "poly", "spline", "s")
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: np.logical_not,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_OUR_SPELLING = {
+    "offset": "Name the column in the estimator instead: exposure='hours' for offset(log(hours)), or offset='column'.",
+    "factor": "Write C(column).",
+    "as_factor": "Write C(column).",
+    "relevel": "Write C(column, reference='level').",
+    **dict.fromkeys(("bs", "ns", "cr", "cs"), "Write spline(x, n_knots=4), or s(x) for a penalised curve."),
+    "cc": "Write s(x, period=24).",
+    "ifelse": "Write where(condition, a, b).",
+}
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> ast.expr:
+    """Parse an expression, in which backticks quote a column's name."""
+    names: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        names[key := f"_quoted_{len(names)}_"] = match[1]
+        return key
+
+    try:
+        tree = ast.parse(re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", hide, text).strip(), mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"Cannot read {text!r} in the formula. Put a column name with spaces in backticks.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return tree
+
+
+def function_name(node: ast.expr) -> str | None:
+    """Return the name of the function that a node calls, if it is a call."""
+    return re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func)) if isinstance(node, ast.Call) else None
+
+
+def column_name(node: ast.expr) -> str | None:
+    """Return the column that a node looks up, if that is all it does. R's names may hold dots."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute) and (head := column_name(node.value)) not in (None, "np", "numpy"):
+        return f"{head}.{node.attr}"
+    return None
+
+
+def columns_in(node: Any) -> Iterator[str]:
+    """Yield the columns that an expression reads."""
+    if (name := column_name(node)) is not None:
+        yield name
+    elif not isinstance(node, ast.Attribute):
+        for child in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
+            yield from columns_in(child)
+
+
+def scalers_in(node: ast.expr) -> list[ast.Call]:
+    """Return the calls of center() and scale(), the innermost first."""
+    return [call for call in ast.walk(node) if isinstance(call, ast.Call) and function_name(call) in SCALERS][::-1]
+
+
+def numbers(node: ast.expr, table: Table, scalings: Scalings) -> Array:
+    """Evaluate an expression to finite floats."""
+    if (name := column_name(node)) is not None:
+        return table.numbers(name)
+    values = _values(node, table, scalings)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{ast.unparse(node)} gives text. Wrap it in C() to use it as a category.")
+    cure = "Shift or recode the column, as in log(x + 1), or drop those rows."
+    refuse_rows(~np.isfinite(values), ast.unparse(node), "is not finite (NaN or inf)", cure)
+    return values.astype(float, copy=False)
+
+
+def labels(node: ast.expr, table: Table, scalings: Scalings) -> Labels:
+    """Evaluate an expression to codes."""
+    if (name := column_name(node)) is not None:
+        return table.labels(name)
+    codes, levels = pd.factorize(_values(node, table, scalings))
+    refuse_rows(codes < 0, ast.unparse(node), "is not a number (NaN)", "Recode the column or drop those rows.")
+    return Labels(codes, levels.tolist())
+
+
+def _values(node: ast.expr, table: Table, scalings: Scalings) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(_evaluate(node, table, scalings), table.n_rows)
+    except TypeError as error:
+        raise ValueError(f"Cannot compute {ast.unparse(node)} in the formula: {error}") from None
+
+
+def _evaluate(node: ast.expr, table: Table, scalings: Scalings) -> Any:
+    def value(child: ast.expr) -> Any:
+        return _evaluate(child, table, scalings)
+
+    def amount(child: ast.expr) -> Any:
+        # Arithmetic counts True as 1; NumPy's would make True + True true.
+        out = value(child)
+        return out.astype(float) if getattr(out, "dtype", None) == np.bool_ else out
+
+    if (name := column_name(node)) is not None:
+        return table.numbers(name)
+    match node:
+        case ast.Constant(value=str() as text):
+            return text
+        case ast.Constant(value=int() | float() as number):
+            return np.float64(number)
+        case ast.Attribute(attr="pi"):
+            return np.float64(np.pi)
+        case ast.BinOp(op=ast.BitXor()):
+            raise ValueError(f"Write ** for a power, not ^, in {ast.unparse(node)}.")
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](amount(left), amount(right))
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](amount(operand))
+        case ast.Compare(left, [op], [ast.Constant(value=str() as text)]) if type(op) in _OPERATORS:
+            codes, levels = labels(left, table, scalings)
+            return np.array([_OPERATORS[type(op)](str(level), text) for level in levels], bool)[codes]
+        case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](value(left), value(right))
+        case ast.Call(args=[argument], keywords=[]) if function_name(node) in SCALERS:
+            shift, divisor = scalings[ast.dump(node)]
+            return (value(argument) - shift) / divisor
+        case ast.Call(args=arguments, keywords=[]) if (function := FUNCTIONS.get(function_name(node) or "")):
+            # A ufunc would take one more argument as the array to overwrite.
+            if len(arguments) != getattr(function, "nin", len(arguments)):
+                raise TypeError(f"{function_name(node)} takes {function.nin} argument(s)")  # type: ignore[attr-defined]
+            return function(*map(value if function is FUNCTIONS["I"] else amount, arguments))
+        case ast.Call() if function_name(node) in TERM_FUNCTIONS:
+            raise ValueError(f"{ast.unparse(node)} is a whole term and cannot stand inside another expression.")
+        case ast.Call() if (called := function_name(node) or "") not in (*FUNCTIONS, *SCALERS):
+            cure = _OUR_SPELLING.get(called) or suggestion(called, [*TERM_FUNCTIONS, *SCALERS, *FUNCTIONS])
+            raise ValueError(f"A formula has no function {called}(). {cure}")
+    raise ValueError(f"A formula cannot compute {ast.unparse(node)}. Make it a column of X instead.")

@@ -1,0 +1,255 @@
+"""The learned factors of a term: numbers, categories, polynomials and splines."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.options import check_whole, listing, suggestion
+from skzinb._features import expressions
+from skzinb._features.expressions import Scalings, column_name, function_name
+from skzinb._features.formula import Written
+from skzinb._features.levels import check_levels, sort_levels
+from skzinb._features.limits import MAX_DEGREE
+from skzinb._features.sample import Sample
+from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
+from skzinb._features.table import Labels, Table
+
+# A numeric `by` column with at most this many values, all whole, holds group codes.
+_MOST_GROUP_CODES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A numeric column or expression."""
+
+    name: str
+    node: ast.expr
+
+    @property
+    def column_names(self) -> list[str]:
+        return [self.name]
+
+    def values(self, table: Table, scalings: Scalings) -> Array:
+        """Return the factor's columns as rows."""
+        return expressions.numbers(self.node, table, scalings)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(Number):
+    """Polynomials that are orthonormal on the training rows, from their three-term recurrence."""
+
+    centres: tuple[float, ...]
+    norms: tuple[float, ...]
+
+    @property
+    def column_names(self) -> list[str]:
+        return [f"{self.name}[{j + 1}]" for j in range(len(self.centres))]
+
+    def values(self, table: Table, scalings: Scalings) -> Array:
+        x = expressions.numbers(self.node, table, scalings)
+        rows = [np.zeros_like(x), np.full_like(x, 1 / self.norms[0])]
+        for centre, before, norm in zip(self.centres, self.norms, self.norms[1:], strict=False):
+            rows.append(((x - centre) * rows[-1] - before * rows[-2]) / norm)
+        return np.array(rows[2:])
+
+
+@dataclass(frozen=True, eq=False)
+class Spline(Number):
+    """A basis less its last function, centred so that the term's level is the curve's average."""
+
+    basis: Basis
+    means: Array
+    penalised: bool
+
+    @property
+    def column_names(self) -> list[str]:
+        return [f"{self.name}[{j + 1}]" for j in range(len(self.means))]
+
+    def values(self, table: Table, scalings: Scalings) -> Array:
+        key = _basis_key(self.node, self.basis)
+        if key not in table.cache:
+            table.cache[key] = self.basis(expressions.numbers(self.node, table, scalings))
+        return table.cache[key][:-1] - self.means[:, None]
+
+
+def _basis_key(node: ast.expr, basis: Basis) -> tuple[Any, ...]:
+    return "basis", ast.dump(node), basis
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A column of labels. Its first level is the reference."""
+
+    name: str
+    node: ast.expr
+    levels: tuple[Any, ...]
+
+    def codes(self, table: Table, scalings: Scalings) -> Array:
+        found = expressions.labels(self.node, table, scalings)
+        codes = recode(found, self.levels)
+        if codes.min(initial=0) < 0:
+            unseen = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
+            raise ValueError(
+                f"Column {column_name(self.node) or self.name!r} has the level {listing(unseen)}, which the model did "
+                f"not see in training. {suggestion(unseen[0], self.levels)} In cross-validation, merge rare levels or "
+                "stratify the folds."
+            )
+        return codes
+
+
+Factor = Number | Category
+
+
+def recode(found: Labels, levels: Any) -> Array:
+    """Return each row's position among the levels, or -1."""
+    position = {level: code for code, level in enumerate(levels)}
+    return np.array([position.get(level, -1) for level in found.levels], np.intp)[found.codes]
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        raise ValueError(
+            f"{ast.unparse(node)} must be written out in the formula, which cannot see variables. An f-string can "
+            "put a value there."
+        ) from None
+
+
+def _arguments(call: ast.Call) -> dict[str, Any]:
+    return {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords if keyword.arg != "by"}
+
+
+def by_argument(node: ast.expr) -> ast.expr | None:
+    """Return the ``by`` of a spline() or s()."""
+    if isinstance(node, ast.Call) and function_name(node) in ("spline", "s"):
+        return next((keyword.value for keyword in node.keywords if keyword.arg == "by"), None)
+    return None
+
+
+def _unwrapped(node: ast.expr, function: str) -> ast.expr | None:
+    return node.args[0] if isinstance(node, ast.Call) and function_name(node) == function and node.args else None
+
+
+class FactorLearner:
+    """Learns each factor of one formula once."""
+
+    def __init__(self, sample: Sample, options: SplineOptions, written: list[Written]) -> None:
+        self.sample, self.options = sample, options
+        self.scalings: Scalings = {}
+        self._factors: dict[str, Factor] = {}
+        calls = [factor.node for factor in written if not isinstance(factor.node, ast.Name)]
+        for node in calls:
+            self._learn_scalings(node)
+        # A column that defines a spline's groups is one category wherever the formula names it.
+        self._groups: dict[str, Category] = {}
+        for by in filter(None, map(by_argument, calls)):
+            inner = _unwrapped(by, "C") or by
+            if ast.dump(inner) not in self._groups and (inner is not by or self._holds_groups(by)):
+                same = (node for node in calls if ast.dump(_unwrapped(node, "C") or node) == ast.dump(inner))
+                node = next(same, by)
+                self._groups[ast.dump(inner)] = self._category(column_name(node) or ast.unparse(node), node)
+
+    def _learn_scalings(self, node: ast.expr) -> None:
+        for call in expressions.scalers_in(node):
+            if len(call.args) == 1:
+                values, frequency = self.sample.numbers(call.args[0], self.scalings)
+                mean, n = np.average(values, weights=frequency), max(self.sample.n, 2)
+                spread = np.sqrt(np.average((values - mean) ** 2, weights=frequency) * n / (n - 1))
+                self.scalings[ast.dump(call)] = mean, (spread or 1.0) if function_name(call) == "scale" else 1.0
+
+    def _holds_groups(self, by: ast.expr) -> bool:
+        if (name := column_name(by)) is None:
+            return isinstance(_unwrapped(by, "I") or by, ast.Compare)
+        if self.sample.table.kind(name) != "number":
+            return True
+        levels = self.sample.levels(by, self.scalings)
+        return len(levels) == 2 or (len(levels) <= _MOST_GROUP_CODES and all(v == round(v) for v in levels))
+
+    def by(self, node: ast.expr) -> Factor:
+        """Learn the ``by`` of a spline."""
+        if (inner := _unwrapped(node, "I")) is not None and (name := column_name(inner)) is not None:
+            return self.learn(Written(name, inner))
+        return self.learn(Written(column_name(node) or ast.unparse(node), node))
+
+    def learn(self, written: Written) -> Factor:
+        text, node = written
+        if self._groups and (key := ast.dump(_unwrapped(node, "C") or node)) in self._groups:
+            return self._groups[key]
+        by, groups = by_argument(node), 1
+        if by is not None and isinstance(node, ast.Call):
+            groups = len(getattr(self.by(by), "levels", [0]))
+            node = ast.Call(node.func, node.args, [keyword for keyword in node.keywords if keyword.arg != "by"])
+            text = ast.unparse(node)
+        key = ast.dump(node) if not isinstance(node, ast.Name) else node.id
+        if key not in self._factors:
+            self._factors[key] = self._learn(text, node, groups)
+        return self._factors[key]
+
+    def _learn(self, text: str, node: ast.expr, groups: int) -> Factor:
+        if (name := column_name(node)) is not None:
+            return Number(text, node) if self.sample.table.kind(name) == "number" else self._category(text, node)
+        function = function_name(node)
+        if not isinstance(node, ast.Call) or function not in expressions.TERM_FUNCTIONS:
+            return Number(text, node)
+        if not 1 <= len(node.args) <= (2 if function in ("C", "poly") else 1):
+            raise ValueError(f"{text} takes one column; give its options by name, as in spline(x, by=g, n_knots=4).")
+        if function == "C":
+            return self._category(text, node)
+        values, frequency = self.sample.numbers(node.args[0], self.scalings)
+        if function == "poly":
+            return _polynomial(text, node, values, frequency)
+        penalised = function == "s"
+        options = with_arguments(SMOOTH_DEFAULTS if penalised else self.options, text, _arguments(node))
+        basis = place_knots(text, values, frequency, options, self.sample.n / groups, penalised=penalised)
+        key, cache = _basis_key(node.args[0], basis), self.sample.table.cache
+        if key not in cache:
+            cache[key] = basis(values)
+        return Spline(text, node.args[0], basis, np.average(cache[key][:-1], axis=1, weights=frequency), penalised)
+
+    def _category(self, text: str, node: ast.expr) -> Category:
+        inner = _unwrapped(node, "C") or node
+        name = column_name(inner)
+        kind = "number" if name is None else self.sample.table.kind(name)
+        levels = self.sample.levels(inner, self.scalings)
+        levels = levels if kind == "category" else sort_levels(levels)
+        check_levels(name or text, levels, self.sample.n, kind=kind, declared=inner is not node)
+        if isinstance(node, ast.Call) and inner is not node and (reference := _reference(text, node)) is not None:
+            if reference not in levels:
+                raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
+            levels.insert(0, levels.pop(levels.index(reference)))
+        return Category(text, inner, tuple(levels))
+
+
+def _reference(text: str, call: ast.Call) -> Any:
+    """Read C(g, reference='b'), or formulaic's and patsy's spellings of it."""
+    given = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    if len(given) == 1 and isinstance(coding := given[0], ast.Call):
+        if function_name(coding) in ("contr.treatment", "Treatment"):
+            return next((_literal(node) for node in [*coding.args, *(k.value for k in coding.keywords)]), None)
+    elif not call.args[1:] and all(keyword.arg == "reference" for keyword in call.keywords):
+        return _literal(given[0]) if given else None
+    raise ValueError(f"{text}: categories have treatment coding, and the one option is C(column, reference='level').")
+
+
+def _polynomial(text: str, call: ast.Call, x: Array, frequency: Array | None) -> Polynomial:
+    arguments = _arguments(call) | ({"degree": _literal(call.args[1])} if call.args[1:] else {})
+    if set(arguments) != {"degree"}:
+        raise ValueError(f"{text} takes a column and a degree, as in poly(x, 2). For raw powers write I(x**2).")
+    degree = check_whole(f"The degree of {text}", arguments["degree"], 1, MAX_DEGREE)
+    if (distinct := len(np.unique(x))) <= degree:
+        raise ValueError(f"{text} needs {degree + 1} distinct values, and its column has {distinct}.")
+    weights = np.ones_like(x) if frequency is None else frequency
+    centres, norms = [], [float(np.sqrt(weights.sum()))]
+    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    for _ in range(degree):
+        centres.append(float(weights @ (x * current**2)))
+        raised = (x - centres[-1]) * current - norms[-1] * before
+        norms.append(float(np.sqrt(weights @ raised**2)))
+        before, current = current, raised / norms[-1]
+    return Polynomial(text, call.args[0], tuple(centres), tuple(norms))

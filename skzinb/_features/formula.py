@@ -1,0 +1,108 @@
+"""Split a formula into terms, and tell users of R how we spell what they wrote."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+
+from skzinb._features.expressions import parse
+from skzinb._features.limits import MAX_WIDTH
+from skzinb._features.table import Table
+
+
+class Written(NamedTuple):
+    """A factor as the user wrote it."""
+
+    text: str
+    node: ast.expr
+
+
+# Each term is a tuple of factors; the intercept has none.
+Terms = tuple[tuple[Written, ...], ...]
+
+
+def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
+    """Return the terms of a formula, of a list of columns or, for None, of the ``free`` columns."""
+    if isinstance(formula, str):
+        if formula in table.names and not formula.isdigit():
+            return read_terms([formula], table, free)
+        _check_spelling(formula, table)
+        return _parse(formula, tuple(free) if "." in formula else ())
+    if formula is not None and not hasattr(formula, "__iter__"):
+        raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
+    names = free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)
+    return ((), *((Written(name, ast.Name(name)),) for name in names))
+
+
+@lru_cache(maxsize=512)
+def _skeleton(formula: str) -> str:
+    """Return the formula with each quoted name and function call reduced to one letter."""
+    text = re.sub(r"""`[^`]*`|'[^']*'|"[^"]*"|\{[^}]*\}""", "x", formula)
+    out, depth = [], 0
+    for before, character in zip(" " + text, text, strict=False):
+        if character == "(" and (depth or before.isalnum() or before == "_"):
+            depth += 1
+        elif character == ")" and depth:
+            depth -= 1
+        elif not depth:
+            out.append(character)
+    return "".join(out)
+
+
+def _check_spelling(formula: str, table: Table) -> None:
+    text = _skeleton(formula)
+    if found := re.search(r"\([^()|]*\|+([^()]*)\)", text):
+        raise ValueError(
+            f"A formula has no random effects such as {found[0]}. Pass random_intercept={found[1].strip()!r} to the "
+            "estimator instead."
+        )
+    if "|" in text or "~" in text.strip()[1:]:
+        mean, _, zero = formula.split("~")[-1].partition("|")
+        ours = f"mean={mean.strip()!r}" + (f", zero={zero.strip()!r}" if zero else "")
+        raise ValueError(f"A formula is one right-hand side, without ~ or |. Write {ours}, and pass y to fit(X, y).")
+    if found := re.search(r"([\w.]+)\s*(?:\^|\*\*)\s*(\d+)", text):
+        raise ValueError(
+            f"In a formula {found[0]} crosses {found[1]} with itself, which changes nothing. For a power, write "
+            f"I({found[1]}**{found[2]})."
+        )
+    if re.search(r"\bas\.factor\(", formula):
+        raise ValueError("A formula has no function as.factor(). Write C(column).")
+    for name in table.names if table.named else ():
+        if name in formula and not re.fullmatch(r"[\w.]*", name) and name in text:
+            raise ValueError(f"Put the column name in backticks in the formula: `{name}`.")
+    # The parser would spend minutes expanding what the limit on the width then refuses.
+    powers = re.findall(r"\(([^()]*)\)\s*(?:\^|\*\*)\s*(\d+)", text)
+    expansions = [(inner.count("+") + 1) ** min(int(power), 30) for inner, power in powers]
+    expansions += [2 ** chain.count("*") for chain in re.sub(r"\([^()]*\)|\*\*", "x", text).split("+")]
+    if max(expansions) > 10 * MAX_WIDTH:
+        raise ValueError(f"The formula expands to too many interactions; the limit is {MAX_WIDTH} columns.")
+
+
+@lru_cache(maxsize=512)
+def _parse(formula: str, free: tuple[str, ...]) -> Terms:
+    try:
+        parsed = Formula(formula.strip().removeprefix("~"), _context={"__formulaic_variables_available__": free})
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(
+            f"Cannot read the formula {formula!r}: {reason} Put a column name with spaces or symbols in backticks."
+        ) from None
+    terms = []
+    for term in parsed:
+        factors = []
+        for factor in term.factors:
+            method = factor.eval_method.value
+            if method != "literal":
+                factors.append(Written(factor.expr, ast.Name(factor.expr) if method == "lookup" else parse(factor.expr)))
+            elif factor.expr != "1":
+                raise ValueError(f"To multiply by {factor.expr} in a formula, write I({factor.expr} * x).")
+        terms.append(tuple(factors))
+    if not terms:
+        raise ValueError(f"The formula {formula!r} has no terms. Write '1' for a constant.")
+    return tuple(terms)

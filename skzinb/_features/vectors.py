@@ -1,0 +1,77 @@
+"""Read what is passed beside X, and remember which columns X had."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import column_or_1d
+
+from skzinb._core import Array
+from skzinb._features.table import Table, as_series, check_finite, numbers_of, refuse_rows
+
+
+def describe(values: Any, role: str) -> str:
+    """Name a vector for a message: its role, and its own name if it has one."""
+    name = getattr(values, "name", None)
+    return f"{role} ({name!r})" if isinstance(name, str) and name not in ("", role) else role
+
+
+def read_vector(values: Any, role: str, table: Table) -> Array:
+    """Return one finite number for each row of X."""
+    values = as_series(values)
+    subject = describe(values, role)
+    if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
+        _check_index(values.index, subject, table)
+    if not isinstance(values, pd.Series):
+        array = np.asarray(values)
+        if array.ndim != 1 and role != "y":
+            raise ValueError(f"{role} must have one value for each row of X, not the shape {array.shape}.")
+        values = array if array.ndim == 1 else column_or_1d(array, warn=True)
+    if len(values) != table.n_rows:
+        raise ValueError(f"X has {table.n_rows} rows, but {subject} has {len(values)}: inconsistent numbers of samples.")
+    plain = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    return check_finite(np.asarray(values, float) if plain else numbers_of(pd.Series(values), subject), subject)
+
+
+def _check_index(index: pd.Index, subject: str, table: Table) -> None:
+    if table.index is not None and not index.equals(table.index):
+        raise ValueError(
+            f"The index of {subject} differs from that of X, so their rows may not match. Align them with "
+            ".loc[X.index], or pass .to_numpy() if they are in the same order."
+        )
+
+
+def read_frequency(sample_weight: Any, table: Table) -> Array | None:
+    """Return ``sample_weight``: how many observations each row stands for."""
+    if sample_weight is None:
+        return None
+    scalar = isinstance(sample_weight, int | float)
+    values = read_vector(np.full(table.n_rows, sample_weight) if scalar else sample_weight, "sample_weight", table)
+    refuse_rows(values < 0, describe(sample_weight, "sample_weight"), "is negative", "Weights must be 0 or more.", values)
+    return values
+
+
+def remember_columns(estimator: Any, table: Table) -> None:
+    """Set scikit-learn's record of the training columns."""
+    estimator.n_features_in_ = len(table.names)
+    vars(estimator).pop("feature_names_in_", None)
+    if table.named:
+        estimator.feature_names_in_ = np.array(table.names, object)
+
+
+def recall_columns(estimator: Any, X: Any) -> Table:
+    """Read new rows: by name where both they and the training rows have names, else by position."""
+    table = X if isinstance(X, Table) else Table(X)
+    trained = getattr(estimator, "feature_names_in_", None)
+    if table.named and trained is not None:
+        return table
+    name, width = type(estimator).__name__, estimator.n_features_in_
+    if len(table.names) != width:
+        raise ValueError(f"X has {len(table.names)} features, but {name} is expecting {width} features as input.")
+    if trained is not None:
+        warnings.warn(f"X does not have valid feature names, but {name} was fitted with feature names", stacklevel=3)
+    table.rename([f"x{j}" for j in range(width)] if trained is None else trained)
+    return table

@@ -1,0 +1,187 @@
+"""The model-based and sandwich covariances, written once on the information and the rows' scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._report.sampling import Resampler, in_batches, unit_codes
+from skzinb._solver.problem import Problem
+from skzinb._solver.record import Fit
+from skzinb._solver.refit import Refits, refit, restack
+from skzinb._solver.rows import Block
+from skzinb._solver.scores import RowScores, expected_bread
+from skzinb._solver.statistics import pearson_sum
+from skzinb.exceptions import ResamplingWarning, _warn
+
+SANDWICHES = ("HC0", "HC1", "HC2", "HC3", "cluster", "survey")
+COV_TYPES = ("model", "quasi", *SANDWICHES, "bootstrap")
+_LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of a fit's parameters.
+
+    It is kept in well-conditioned coordinates, since the variance of a prediction from a year and
+    its square would lose its digits in the user's.
+
+    Attributes
+    ----------
+    df : float
+        Degrees of freedom of the t reference distribution; infinite for the normal.
+    """
+
+    inner: Array
+    combinations: Array | None
+    kind: str = "model"
+    df: float = np.inf
+    description: str = "model-based"
+
+    def _pull(self, contrasts: Array) -> Array:
+        return contrasts if self.combinations is None else contrasts @ self.combinations
+
+    def of(self, contrasts: Array) -> Array:
+        """Return the covariance of combinations of the parameters, given as rows."""
+        rows = self._pull(contrasts)
+        return rows @ self.inner @ rows.T
+
+    def std_errors(self, contrasts: Array | None = None) -> Array:
+        """Return the standard errors of the combinations, by default of the parameters."""
+        rows = self.combinations if contrasts is None else self._pull(contrasts)
+        return np.sqrt((self.inner.diagonal() if rows is None else np.vecdot(rows @ self.inner, rows)).clip(min=0))
+
+    def predictor_errors(self, design: Design, span: slice) -> Array:
+        """Return the standard errors of one part's predictor for the rows of a design."""
+        if self.combinations is None:
+            return np.sqrt(design.row_forms(self.inner[span, span]).clip(min=0))
+        own = self.combinations[span].any(axis=0)
+        working = design.recombine(self.combinations[span][:, own])
+        return np.sqrt(working.row_forms(self.inner[np.ix_(own, own)]).clip(min=0))
+
+    def critical(self, level: float) -> float:
+        """Return the multiplier of a two-sided interval."""
+        return float(special.ndtri((1 + level) / 2) if np.isinf(self.df) else special.stdtrit(self.df, (1 + level) / 2))
+
+    def p_values(self, statistics: Array) -> Array:
+        """Return two-sided p-values."""
+        return 2 * (special.ndtr(-np.abs(statistics)) if np.isinf(self.df) else special.stdtr(self.df, -np.abs(statistics)))
+
+    def wald(self, contrasts: Array, differences: Array) -> tuple[float, int, float]:
+        """Return the χ² (or with finite ``df`` the F) statistic, its degrees of freedom and p-value."""
+        errors = self.std_errors(contrasts)
+        if not (len(errors) and np.isfinite(errors).all() and errors.all()):
+            return np.nan, len(errors), np.nan
+        values, vectors = np.linalg.eigh(self.of(contrasts) / np.outer(errors, errors))
+        rank = np.linalg.matrix_rank(self._pull(contrasts) * np.sqrt(self.inner.diagonal()) / errors[:, None], tol=1e-9)
+        if values[-rank] < 1e-13:
+            # Fewer clusters or resamples than hypotheses.
+            return np.nan, rank, np.nan
+        statistic = float(((differences / errors @ vectors[:, -rank:]) ** 2 / values[-rank:]).sum())
+        if np.isinf(self.df):
+            return statistic, rank, float(special.chdtrc(rank, statistic))
+        return statistic / rank, rank, float(special.fdtrc(rank, self.df, statistic / rank))
+
+
+def _finish(fit: Fit, working: Array, kind: str, df: float, description: str) -> Covariance:
+    inner = working * np.outer(fit.slopes, fit.slopes) if (fit.slopes != 1).any() else working
+    return Covariance(inner, fit.combinations, kind, df, description)
+
+
+def model_covariance(fit: Fit, kind: str = "model", scale: float | None = None) -> Covariance:
+    """Return the inverse information times the scale: the family's own, or Pearson's for "quasi"."""
+    estimated = fit.family.has_scale or kind == "quasi"
+    scale = fit.scale if scale is None else scale
+    working = fit.bread * scale + (0 if fit.smoothing_covariance is None else fit.smoothing_covariance)
+    description = f"quasi-likelihood, dispersion {scale:.4g}" if kind == "quasi" else "model-based"
+    return _finish(fit, working, kind, fit.df_residual if estimated else np.inf, description)
+
+
+def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array | None = None) -> Covariance:
+    """Return one of the ``SANDWICHES``. ``idle_units`` counts, by stratum, a survey's units without rows."""
+    hat = expected_bread(problem, fit.working, fit.penalty) if kind in _LEVERAGE_POWERS else None
+    working, df, description = sandwich(problem, fit.working, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units)
+    if fit.penalty is not None:
+        # As in the posterior covariance, allow for the bias that smoothing brings.
+        working = working + fit.scale * fit.bread @ fit.penalty @ fit.bread + fit.smoothing_covariance
+    if kind.startswith("HC") and fit.family.has_scale:
+        df = fit.df_residual
+    if kind == "survey":
+        df = max(df + 1 - fit.df_coefficients, 1)
+    return _finish(fit, working, kind, df, description)
+
+
+def sandwich(
+    problem: Problem, working: Array, bread: Array, kind: str, n_params: float, hat: Array | None = None, owner: int = 0, idle_units: Array | None = None
+) -> tuple[Array, float, str]:
+    """Return a sandwich covariance in working parameters, the design's degrees of freedom and a description.
+
+    ``hat`` is the inverse expected information, which HC2 and HC3 take the leverages from.
+    """
+    scores, n = RowScores(problem, working, owner), problem.totals.n
+    if n <= n_params:
+        raise ValueError(f"cov_type={kind!r} needs more observations ({n:g}) than parameters ({n_params:g}).")
+    if kind.startswith("HC") and not problem.n_nodes:
+        meat = problem.rows.sum(partial(_row_meat, scores, hat, _LEVERAGE_POWERS.get(kind, 0)))
+        return bread @ meat @ bread * (n / (n - n_params) if kind == "HC1" else 1), np.inf, f"sandwich ({kind})"
+
+    codes, strata, counts, sums = map(np.concatenate, zip(*problem.rows.sum(partial(_unit_sums, scores)), strict=True))
+    if codes.size:
+        # A cluster may span blocks.
+        _, first, index = np.unique(codes, return_index=True, return_inverse=True)
+        strata, counts, sums = strata[first], counts[first], Design(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0]
+    n_units = counts.sum()
+    if kind == "survey":
+        n_strata = len(np.unique(strata))
+        if idle_units is not None:
+            # Units outside the analysed subpopulation still belong to the design, with a score of 0.
+            strata, counts = np.append(strata, np.arange(len(idle_units))), np.append(counts, idle_units)
+            sums = np.vstack([sums, np.zeros((len(idle_units), sums.shape[1]))])
+        sizes = np.bincount(strata, counts)
+        if (sizes[np.unique(strata[sums.any(axis=1)])] < 2).any():
+            raise ValueError("A stratum has only one sampling unit, so no variance. Merge it with a similar stratum.")
+        means = Design(sums.T).group_sums(counts[None], strata, len(sizes))[0] / np.maximum(sizes, 1)[:, None]
+        sums, counts = sums - means[strata], counts * sizes[strata] / np.maximum(sizes[strata] - 1, 1)
+        factor, df, description = 1.0, n_units - n_strata, f"survey design, {n_units:.0f} units in {n_strata} strata"
+    elif n_units < 2:
+        raise ValueError(f"cov_type={kind!r} needs at least two clusters.")
+    elif kind == "cluster":
+        factor = n_units / (n_units - 1) * (n - 1) / (n - n_params)
+        df, description = n_units - 1, f"cluster-robust, {n_units:.0f} clusters"
+    else:
+        factor, df, description = n_units / (n_units - 1) if kind == "HC1" else 1.0, np.inf, f"sandwich ({kind}) by group"
+    half = sums @ bread
+    return factor * half.T @ (half * counts[:, None]), df, description
+
+
+def _row_meat(scores: RowScores, hat: Array | None, power: float, block: Block) -> Array:
+    values = scores.of(block)
+    if hat is not None:
+        leverages = scores.leverages(block, hat)
+        if max(leverage.max() for leverage in leverages) > 1 - 1e-8:
+            raise ValueError(
+                "HC2 and HC3 are undefined here: a row has leverage 1, as the only row of a level does. Merge rare "
+                "levels, or use cov_type='HC1'."
+            )
+        for k, leverage in enumerate(leverages):
+            values[k] = values[k] / (1 - leverage) ** power
+    return scores.outer_sum(block, values)
+
+
+def _unit_sums(scores: RowScores, block: Block) -> list[tuple[Array, Array, Array, Array]]:
+    """Return the units' codes (none for rows), strata, multiplicities and score sums."""
+    units, values = unit_codes(block), scores.of(block)
+    strata = np.zeros(block.n_rows, np.intp) if block.strata is None else block.strata
+    counts = scores.repeats(block)
+    if units is None:
+        sums = scores.sums(block, values, np.arange(block.n_rows), block.n_rows)
+        return [(np.zeros(0, np.intp), strata, counts * block.filled(block.frequency), sums)]
+    codes, first, index = np.unique(units, return_index=True, return_inverse=True)
+    values = [value * block.filled(block.frequency) for value in values]
+    return [(codes, strata[first], counts[first], scores.sums(block, values, index, len(codes)))]

@@ -1,0 +1,121 @@
+"""The sampling design: which rows are drawn together, and how to draw them again."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+
+from skzinb._core import Array
+from skzinb._core.options import check_whole
+from skzinb._core.threads import numerics, thread_map
+from skzinb._solver.rows import Block
+
+T = TypeVar("T")
+
+
+def unit_codes(block: Block) -> Array | None:
+    """Return the codes of the independent units, or None if each row is one."""
+    return block.groups if block.clusters is None else block.clusters
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Draws units with replacement within strata, and counts how often each row came up.
+
+    Attributes
+    ----------
+    units : ndarray or None
+        Each row's unit.
+    members : list of ndarray
+        The units of each stratum.
+    frequency : ndarray or None
+        How many observations each unit stands for.
+    survey : bool
+        Whether to draw one unit fewer and scale up (Rao and Wu), which is unbiased with two a stratum.
+    """
+
+    units: Array | None
+    members: list[Array]
+    frequency: Array | None
+    survey: bool
+
+    @classmethod
+    def of(cls, block: Block, *, survey: bool = False) -> Resampler:
+        units, strata, frequency = unit_codes(block), block.strata, block.frequency
+        size = block.n_rows
+        if units is not None:
+            _, first, units = np.unique(units, return_index=True, return_inverse=True)
+            size, strata, frequency = len(first), None if strata is None else strata[first], None
+        if frequency is not None and (frequency != np.round(frequency)).any():
+            raise ValueError("To resample, sample_weight must hold whole numbers of repeats. Use weights= for others.")
+        if strata is None:
+            return cls(units, [np.arange(size)], frequency, survey)
+        order = np.argsort(strata, kind="stable")
+        return cls(units, np.split(order, np.flatnonzero(np.diff(strata[order])) + 1), frequency, survey)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return what multiplies each row's weight, with shape (count, rows)."""
+        out = np.empty((count, sum(map(len, self.members))))
+        for own in self.members:
+            size = len(own) if self.frequency is None else int(self.frequency[own].sum())
+            draws = size - (self.survey and size > 1)
+            if self.frequency is None:
+                picks = rng.integers(size, size=(count, draws)) + size * np.arange(count)[:, None]
+                times = np.bincount(picks.ravel(), minlength=count * size).reshape(count, size)
+            else:
+                times = rng.multinomial(draws, self.frequency[own] / size, count) / self.frequency[own]
+            out[:, own if len(self.members) > 1 else slice(None)] = times * (size / draws)
+        return out if self.units is None else out[:, self.units]
+
+
+def _run_batch(function: Callable[[int, np.random.Generator], T], batch: tuple[int, Any]) -> T:
+    with numerics():
+        return function(batch[0], np.random.default_rng(batch[1]))
+
+
+def in_batches(
+    function: Callable[[int, np.random.Generator], T],
+    n_resamples: int,
+    cells: int,
+    random_state: Any,
+    n_jobs: int | None,
+) -> list[T]:
+    """Call ``function(count, rng)`` until the counts add up to ``n_resamples``.
+
+    The batches and their seeds depend on ``cells``, the numbers that one resample holds, and never
+    on ``n_jobs``, so a seed gives the same result however the work is spread.
+    """
+    check_whole("n_resamples", n_resamples, 2)
+    largest = max(2**17 // cells, min(64, 2**21 // cells), 1)
+    counts = [len(part) for part in np.array_split(np.arange(n_resamples), -(-n_resamples // largest))]
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31, size=4)
+    batches = list(zip(counts, np.random.default_rng(random_state).spawn(len(counts)), strict=True))
+    run = partial(_run_batch, function)
+    with numerics():
+        if effective_n_jobs(n_jobs) > 1 and len(batches) > 1:
+            results = Parallel(n_jobs, return_as="generator")(delayed(run)(batch) for batch in batches)
+        else:
+            results = thread_map(run, batches)
+        with closing(results):
+            return list(_with_progress(results, counts))
+
+
+def _with_progress(results: Iterator[T], counts: list[int]) -> Iterator[T]:
+    """Show a bar on a terminal or in a notebook once a run has lasted two seconds."""
+    if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
+        yield from results
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=sum(counts), desc="Resampling", unit="fit", delay=2, leave=False) as bar:
+        for count, result in zip(counts, results, strict=True):
+            bar.update(count)
+            yield result

@@ -1,0 +1,163 @@
+"""The summary of one model, and several side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from skzinb._core import Array
+from skzinb._report.covariance import Covariance
+from skzinb._report.formats import Page, Report, Section, number, p_value
+
+CURVE_COLUMNS = ["part", "term", "df", "statistic", "p_value"]
+_STATISTIC_LABELS = {
+    "n": "Observations",
+    "n_groups": "Groups",
+    "loglik": "Log-likelihood",
+    "df": "Parameters",
+    "aic": "AIC",
+    "bic": "BIC",
+    "null_deviance": "Null deviance",
+    "df_null": "Null degrees of freedom",
+    "deviance": "Residual deviance",
+    "df_residual": "Residual degrees of freedom",
+    "dispersion": "Dispersion",
+    "sigma": "Residual standard error",
+    "r_squared": "R-squared",
+    "adj_r_squared": "Adjusted R-squared",
+    "f_statistic": "F",
+    "f_df": "F numerator degrees of freedom",
+    "f_p_value": "p-value of F",
+}
+
+
+def coefficient_table(
+    parts: list[str], terms: list[str], estimates: Array, errors: Array, covariance: Covariance, level: float, exponentiate: bool
+) -> pd.DataFrame:
+    """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
+    spread = np.array(parts) == "dispersion"
+    with np.errstate(all="ignore"):
+        statistics = np.where(spread, np.nan, estimates / errors)
+        reach = covariance.critical(level) * errors * np.array([[-1], [1]])
+        limits = np.where(spread, estimates * np.exp(reach / estimates), estimates + reach)
+        if exponentiate:
+            estimates, limits = np.where(spread, estimates, np.exp(estimates)), np.where(spread, limits, np.exp(limits))
+            errors = np.where(spread, errors, errors * estimates)
+    columns = {"part": parts, "term": terms, "estimate": estimates, "std_error": errors, "statistic": statistics}
+    return pd.DataFrame(columns | {"p_value": covariance.p_values(statistics), "ci_low": limits[0], "ci_high": limits[1]})
+
+
+def _figure(key: str, value: float) -> str:
+    if key.endswith("p_value"):
+        return p_value(value)
+    if key in ("n", "n_groups", "df", "df_null", "df_residual", "f_df"):
+        return f"{value:.2f}".removesuffix(".00")
+    return f"{value:.2f}" if key in ("loglik", "aic", "bic") else number(value, 5)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Report):
+    """Estimates, tests and fit statistics. It prints as text, shows as HTML, and exports.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row for each parameter: ``part``, ``term``, ``estimate``, ``std_error``, ``statistic``,
+        ``p_value``, ``ci_low`` and ``ci_high``. What is not estimable is NaN.
+    curves : DataFrame
+        One row for each spline term: ``part``, ``term``, its (effective) ``df``, and the
+        ``statistic`` and ``p_value`` of a Wald test that the curve is flat.
+    statistics : dict
+        Figures such as ``n``, ``loglik``, ``aic`` and ``deviance``.
+    notes : list of str
+        What the parameters mean, and anything unusual about the fit.
+    """
+
+    title: str
+    table: pd.DataFrame
+    curves: pd.DataFrame
+    statistics: dict[str, float]
+    notes: list[str]
+    level: float
+    statistic_name: str
+    estimate_names: dict[str, str]
+    # Which rows of the table are basis coefficients, which mean nothing one at a time.
+    in_curve: Array
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The rows of ``table`` that are not basis coefficients of a curve."""
+        return self.table[~self.in_curve]
+
+    def _page(self) -> Page:
+        sections, percent = [], f"{100 * self.level:g}%"
+        for part, rows in self.shown.groupby("part", sort=False):
+            header = [_heading(part), self.estimate_names.get(part, "estimate"), "std. error", self.statistic_name, "p"]
+            cells = [
+                [
+                    row.term,
+                    number(row.estimate) or "not estimable",
+                    number(row.std_error),
+                    "" if np.isnan(row.statistic) else f"{row.statistic:.2f}",
+                    p_value(row.p_value),
+                    number(row.ci_low),
+                    number(row.ci_high),
+                ]
+                for row in rows.itertuples()
+            ]
+            lines = [[*header, f"{percent} low", f"{percent} high"], *cells]
+            lines = [line[:3] + line[5:] for line in lines] if part == "dispersion" else lines
+            sections.append(Section(lines[0], lines[1:]))
+        if len(self.curves):
+            cells = [
+                [row.term, row.part, _figure("df", row.df), number(row.statistic), p_value(row.p_value)]
+                for row in self.curves.itertuples()
+            ]
+            sections.append(Section(["Curves", "part", "df", "F" if self.statistic_name == "t" else "chi2", "p"], cells))
+        figures = [[_STATISTIC_LABELS[key], _figure(key, value)] for key, value in self.statistics.items() if value == value]
+        return Page(self.title, [*sections, Section(["Fit", ""], figures)], self.notes)
+
+
+def _heading(part: str) -> str:
+    return "Dispersion" if part == "dispersion" else f"{part.capitalize()} part"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SideBySide(Report):
+    """Several summaries as the columns of one table, with the exports of a summary."""
+
+    summaries: Mapping[str, Summary]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The summaries' tables under one another, with a ``model`` column."""
+        tables = {name: summary.table for name, summary in self.summaries.items()}
+        return pd.concat(tables, names=["model"]).reset_index(level=0).reset_index(drop=True)
+
+    def _page(self) -> Page:
+        cells: dict[str, dict[str, dict[str, str]]] = {"mean": {}, "zero": {}, "dispersion": {}, "fit": {}}
+        for name, summary in self.summaries.items():
+            for row in summary.shown.itertuples():
+                interval = "" if np.isnan(row.ci_low) else f" ({number(row.ci_low, 3)}, {number(row.ci_high, 3)})"
+                cells[row.part].setdefault(row.term, {})[name] = (number(row.estimate, 3) or "not estimable") + interval
+            for row in summary.curves.itertuples():
+                cells[row.part].setdefault(row.term, {})[name] = f"df {_figure('df', row.df)}, p {p_value(row.p_value)}"
+            for key in ("n", "loglik", "aic", "bic"):
+                if not np.isnan(value := summary.statistics[key]):
+                    cells["fit"].setdefault(_STATISTIC_LABELS[key], {})[name] = _figure(key, value)
+        rows = []
+        for part, terms in cells.items():
+            if terms:
+                rows.append(["Fit" if part == "fit" else _heading(part), *[""] * len(self.summaries)])
+                rows += [[f"  {term}", *(own.get(name, "") for name in self.summaries)] for term, own in terms.items()]
+        notes = [
+            f"{name}: {summary.title}"
+            + "".join(f"; {label}s in the {part} part" for part, label in summary.estimate_names.items())
+            + "."
+            for name, summary in self.summaries.items()
+        ]
+        level = next(iter(self.summaries.values())).level
+        return Page(f"Estimates with {100 * level:g}% confidence intervals", [Section(["", *self.summaries], rows)], notes)

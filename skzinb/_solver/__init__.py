@@ -1,0 +1,1 @@
+"""Maximise likelihoods of families on matrices. This layer never sees pandas or scikit-learn."""

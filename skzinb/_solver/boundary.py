@@ -1,0 +1,112 @@
+"""Recognise a maximum that is a limit, and find the directions that the data leave open."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from skzinb._core import Array
+from skzinb._solver.likelihood import Likelihood
+from skzinb._solver.problem import Problem
+from skzinb._solver.rows import Block
+
+# A row with less information than this is at its limit, provided that all such rows together have
+# next to none. Otherwise they are just many rare events, and the next threshold is tried.
+THRESHOLDS = (1e-5, 1e-7, 1e-9)
+_NEXT_TO_NONE = 1e-3
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """How a fit is on a boundary.
+
+    Attributes
+    ----------
+    at_zero : ndarray of bool
+        For each scalar (τ, then σ), whether its maximum is at 0.
+    flat : ndarray of shape (p, k)
+        Other working directions without information, in which the coefficients diverge.
+    threshold : float
+        The information under which a row is at its limit; 0 if none is.
+    """
+
+    at_zero: Array
+    flat: Array
+    threshold: float = 0.0
+
+
+def row_information(likelihood: Likelihood, params: Array, block: Block) -> list[Array]:
+    """Return how much each row still says about each of its predictors."""
+    rows = likelihood.row_derivatives(block, params[None], np.zeros(1, int))
+    sizes = [np.abs(rows.score[k][0]) + np.abs(rows.information[k, k][0]) for k in range(len(block.designs))]
+    if likelihood.family.has_scale and not likelihood.family.is_count:
+        return [size / np.median(size[size > 0]) if size.any() else size for size in sizes]
+    return sizes
+
+
+def _informative_sums(likelihood: Likelihood, params: Array, threshold: float, block: Block) -> tuple[Array, ...]:
+    weights, out, lost = block.filled(block.weights), [], 0.0
+    for design, size in zip(block.designs, row_information(likelihood, params, block), strict=True):
+        out.append(design.cross(design, (weights * (size > threshold))[None])[0])
+        lost += weights @ (size * (size <= threshold))
+    return (*out, np.array(lost))
+
+
+def well_determined(problem: Problem, information: Array, value: Array) -> Array:
+    """Say, for a stack, which fits have too much information in every direction for a row to be at its limit."""
+    likelihood = problem.likelihood
+    floor = THRESHOLDS[0] * problem.totals.n_rows * likelihood.unit(value) * np.ones(len(value))
+    if not problem.family.unit_free:
+        floor = 1e-12 * np.trace(information, axis1=1, axis2=2) / np.trace(likelihood.metric)
+    pairs = zip(information, floor, strict=True)
+    return np.array([not linalg.lapack.dpotrf(own - least * likelihood.metric, lower=1)[1] for own, least in pairs])
+
+
+def find_boundary(problem: Problem, params: Array, value: float, information: Array, penalty: Array | None) -> Boundary:
+    """Examine one converged fit. ``value`` is unpenalised, ``information`` penalised."""
+    likelihood, first = problem.likelihood, np.zeros(1, int)
+    unit = float(np.max(likelihood.unit(np.array([value]))))
+    at_zero = np.zeros(problem.n_scalars, bool)
+    for k, at in enumerate(range(problem.n_coefficients, problem.width)):
+        if abs(information[at, at]) * params[at] ** 2 < 1e-5 * unit:
+            zeroed = np.where(np.arange(problem.width) == at, 0.0, params)
+            at_zero[k] = likelihood.evaluate(zeroed[None], first)[0][0] > value - 1e-6 * unit
+    flat = np.zeros((problem.width, 0))
+    if well_determined(problem, information[None], np.array([value]))[0]:
+        return Boundary(at_zero, flat)
+
+    threshold = 0.0
+    for threshold in THRESHOLDS if problem.family.unit_free else ():
+        *grams, lost = problem.rows.sum(partial(_informative_sums, likelihood, params, threshold))
+        if lost < _NEXT_TO_NONE * unit or threshold == THRESHOLDS[-1]:
+            flat = np.hstack([_unseen_directions(problem, k, gram) for k, gram in enumerate(grams)])
+            break
+
+    # A ridge along which parts or α trade against each other shows in no single row.
+    rest = complement(problem, at_zero, flat)
+    values, vectors = np.linalg.eigh(rest.T @ information @ rest)
+    floor = max(1e-7 * unit * problem.family.unit_free, 1e-15 * values.max(initial=0))
+    ridges = rest @ vectors[:, values < floor]
+    if flat.size or not problem.family.is_count:
+        ridges = rest @ vectors[:, values < max(1e-3 * floor, 1e-15 * values.max(initial=0))]
+    return Boundary(at_zero, np.hstack([flat, ridges]), threshold if flat.size else 0.0)
+
+
+def _unseen_directions(problem: Problem, part: int, gram: Array) -> Array:
+    """Return the directions of one part that move no informative row and no penalty."""
+    conditioned = problem.parts[part]
+    values, vectors = linalg.eigh(sum(conditioned.penalties, gram / problem.totals.weight[0]), conditioned.gram)
+    out = np.zeros((problem.width, np.count_nonzero(values < 1e-11)))
+    out[problem.spans[part]] = vectors[:, values < 1e-11]
+    return out
+
+
+def complement(problem: Problem, at_zero: Array, flat: Array) -> Array:
+    """Return a basis, orthonormal in the metric, of the directions that remain to be estimated."""
+    likelihood = problem.likelihood
+    fixed = np.hstack([flat, np.eye(problem.width)[:, problem.n_coefficients :][:, at_zero]])
+    whitened = likelihood.whitener.T @ likelihood.metric @ fixed
+    return likelihood.whitener @ np.linalg.qr(whitened, mode="complete")[0][:, fixed.shape[1] :]

@@ -1,0 +1,108 @@
+"""Choose well-conditioned coordinates for a design, and find its aliased columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from skzinb._core import Array
+from skzinb._core.design import Penalty
+from skzinb._solver.rows import Block, Rows
+
+# A column with less than this share of its sum of squares left by the earlier ones is replaced by
+# its residual, since cross-products would lose its digits. A year beside its square is one.
+_TROUBLED = 1e-4
+# A residual this small against the columns that made it is rounding: the column is aliased.
+_ALIASED = 1e-11
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """Working coordinates for one part: the user's coefficients are ``combinations @ working``.
+
+    Attributes
+    ----------
+    combinations : ndarray of shape (p, rank) or None
+        None if the columns serve as they are.
+    gram : ndarray of shape (rank, rank)
+        The working columns' mean cross-products, plus the penalties.
+    aliases : ndarray of shape (p, p - rank)
+        Combinations of the user's columns that are zero.
+    sizes : ndarray of shape (p,)
+        Root mean squares of the user's columns.
+    own_penalties : list of Penalty
+        The user's, each scaled to the size of its columns' cross-products.
+    penalties : list of ndarray of shape (rank, rank)
+        The same in working coordinates.
+    """
+
+    combinations: Array | None
+    gram: Array
+    aliases: Array
+    sizes: Array
+    own_penalties: list[Penalty]
+    penalties: list[Array]
+
+
+def _gram(part: int, combinations: Array | None, block: Block) -> Array:
+    design = block.designs[part] if combinations is None else block.designs[part].recombine(combinations)
+    return design.cross(design, block.filled(block.weights)[None])[0]
+
+
+def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: float) -> Conditioned:
+    """Keep the columns from left to right, dropping each that the earlier ones already span."""
+    gram = rows.sum(partial(_gram, part, None)) / total_weight
+    if not np.isfinite(gram).all():
+        raise ValueError("A column is too large to square in floating point (beyond 1e150). Change its units.")
+    width = len(gram)
+    matrices = [np.zeros_like(gram) for _ in penalties]
+    penalties = [
+        replace(own, matrix=own.matrix * (np.trace(gram[own.columns, own.columns]) or 1.0) / np.trace(own.matrix))
+        for own in penalties
+    ]
+    for matrix, own in zip(matrices, penalties, strict=True):
+        matrix[own.columns, own.columns] = own.matrix
+    gram = sum(matrices, gram)
+    sizes = np.sqrt(gram.diagonal())
+    factor, failure = linalg.lapack.dpotrf(gram, lower=1)
+    if not failure and (factor.diagonal() ** 2 > _TROUBLED * gram.diagonal()).all():
+        return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
+
+    combinations, aliases = np.eye(width), []
+    for _ in range(width + 1):
+        vanished = np.sqrt(gram.diagonal().clip(min=0)) <= _ALIASED * (sizes @ np.abs(combinations))
+        aliases.append(combinations[:, vanished])
+        combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
+        residuals = _residual_combinations(gram)
+        if residuals is None:
+            break
+        combinations = combinations @ residuals
+        gram = rows.sum(partial(_gram, part, combinations)) / total_weight
+        # Through a root, so that a combination in the penalty's null space squares its rounding.
+        for matrix in matrices:
+            values, vectors = np.linalg.eigh(matrix)
+            root = combinations.T @ (vectors * np.sqrt(values * (values > 1e-12 * values[-1])))
+            gram += root @ root.T
+    matrices = [combinations.T @ matrix @ combinations for matrix in matrices]
+    return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, matrices)
+
+
+def _residual_combinations(gram: Array) -> Array | None:
+    """Return the matrix that replaces each troubled column by its residual, or None if there is none."""
+    width = len(gram)
+    factor, sound = np.zeros((width, width)), np.zeros(width, bool)
+    for j in range(width):
+        column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        sound[j] = column[0] > _TROUBLED * gram[j, j]
+        if sound[j]:
+            factor[j:, j] = column / np.sqrt(column[0])
+    if sound.all():
+        return None
+    out = np.eye(width)
+    out[np.ix_(sound, ~sound)] = -linalg.solve_triangular(
+        factor[np.ix_(sound, sound)].T, factor[np.ix_(~sound, sound)].T
+    )
+    return out

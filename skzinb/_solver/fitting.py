@@ -1,0 +1,191 @@
+"""Fit one problem from start to record."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from skzinb._core import Array
+from skzinb._solver.boundary import Boundary, complement, find_boundary, row_information
+from skzinb._solver.grouped import GroupedLikelihood, Grouping
+from skzinb._solver.likelihood import Likelihood, alpha_of
+from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
+from skzinb._solver.problem import Problem, block_diagonal
+from skzinb._solver.record import Fit, Smooth
+from skzinb._solver.rows import Block
+from skzinb._solver.search import find_maximum, with_enough_nodes
+from skzinb._solver.smoothing import data_information, smooth, starting_smoothness, total_penalty
+from skzinb._solver.statistics import deviances, expected_information
+
+
+def fit(problem: Problem, *, intercept: bool = True, max_iter: int = MAX_ITER, n_starts: int | None = None) -> Fit:
+    """Maximise the likelihood, choosing any smoothing parameters by REML."""
+    smoothness, added = starting_smoothness(problem), None
+    if problem.ranks:
+        rough = find_maximum(problem, total_penalty(problem, smoothness), 1e-2, max_iter, n_starts)
+        solution, smoothness, (added,) = smooth(problem, rough, smoothness, TOLERANCE, max_iter)
+    else:
+        solution = find_maximum(problem, None, TOLERANCE, max_iter, n_starts)
+    if not np.isfinite(solution.value[0]):
+        raise ValueError(
+            f"No coefficients were found that give every row a valid mean in this model ({problem.family.title}). "
+            "Choose a link that suits y, such as the family's default or 'log', and check any offset."
+        )
+    penalty = total_penalty(problem, smoothness) if problem.ranks else None
+    if problem.n_nodes:
+        problem, solution = with_enough_nodes(problem, solution, penalty, max_iter)
+    return record(problem, solution, smoothness[0], added, intercept=intercept)
+
+
+def natural(problem: Problem, working: Array) -> Array:
+    """Return the user's parameters for a stack of working ones."""
+    out = working.copy()
+    out[:, problem.n_coefficients :] = np.abs(out[:, problem.n_coefficients :])
+    if problem.family.has_alpha:
+        out[:, problem.n_coefficients] = alpha_of(out[:, problem.n_coefficients].clip(max=50))
+    return out if problem.combinations is None else out @ problem.combinations.T
+
+
+def natural_slopes(problem: Problem, working: Array) -> Array:
+    """Return the derivative of each working parameter's natural form, for a stack."""
+    slopes, scalars = np.ones_like(working), working[:, problem.n_coefficients :]
+    slopes[:, problem.n_coefficients :] = np.copysign(1, scalars)
+    if problem.family.has_alpha:
+        slopes[:, problem.n_coefficients] = np.sinh(2 * scalars[:, 0].clip(-50, 50))
+    return slopes
+
+
+def loglik_of(problem: Problem, value: Any) -> Array:
+    """Return the log-likelihood, with all its constants, from the unpenalised objective."""
+    totals = problem.totals
+    return totals.constant + problem.family.profiled_loglik(-2 * value, totals.n, totals.weight, totals.log_weights)
+
+
+def record(problem: Problem, solution: Solution, smoothness: Array, added: Array | None, *, intercept: bool) -> Fit:
+    """Examine the one solution and write down all that later work needs."""
+    family, totals = problem.family, problem.totals
+    working, information, value = solution.params[0].copy(), solution.information[0], float(solution.value[0])
+    penalty = total_penalty(problem, smoothness) if problem.ranks else None
+    if penalty is not None:
+        value += working @ penalty @ working / 2
+    boundary = find_boundary(problem, working, value, information, penalty)
+    working[problem.n_coefficients :][boundary.at_zero] = 0
+
+    if family.reports_expected_information and not problem.n_nodes:
+        information = expected_information(problem, working[None])[0] + (0 if penalty is None else penalty)
+    elif penalty is not None and family.is_mixture:
+        information = data_information(problem, information[None], penalty[None])[0] + penalty
+    bread, definite = _invert(problem, information, boundary)
+    smooths = _smooths(problem, bread, smoothness)
+    shrinkage = 0.0 if penalty is None else float(np.vdot(bread, penalty))
+
+    widths = [len(part.sizes) for part in problem.parts]
+    sizes = np.concatenate([*(part.sizes for part in problem.parts), np.ones(problem.n_scalars)])
+    aliased = block_diagonal([*(part.aliases for part in problem.parts), np.zeros((problem.n_scalars, 0))])
+    diverging = boundary.flat if problem.combinations is None else problem.combinations @ boundary.flat
+    extremes = np.array(problem.rows.sum(partial(_extremes, problem.likelihood, working, boundary.threshold)))
+    ranges = np.column_stack([extremes[..., 0].min(axis=0), extremes[..., 1].max(axis=0)])
+    plain = len(family.parts) == 1 and not problem.n_nodes
+    return Fit(
+        family=family,
+        spans=tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0))),
+        params=natural(problem, working[None])[0],
+        working=working,
+        combinations=problem.combinations,
+        slopes=natural_slopes(problem, working[None])[0],
+        bread=bread,
+        smoothness=smoothness,
+        penalty=penalty,
+        smoothing_covariance=added,
+        smooths=smooths,
+        sizes=sizes,
+        aliased=_unit_length(aliased, sizes),
+        diverging=_unit_length(diverging, sizes),
+        at_zero=np.concatenate([np.zeros(sum(widths), bool), boundary.at_zero]),
+        ranges=ranges,
+        at_limit=extremes[..., 2:].sum(axis=0).astype(int),
+        value=value,
+        loglik=float(loglik_of(problem, np.array([value]))[0]),
+        df=problem.width + family.has_scale - shrinkage,
+        n=totals.n,
+        n_rows=totals.n_rows,
+        total_weight=float(totals.weight[0]),
+        zero_share=float(totals.zeros[0] / totals.weight[0]),
+        mean_response=float(totals.response[0] / totals.weight[0]),
+        deviances=deviances(problem, working[None], value, intercept) if plain else None,
+        n_nodes=problem.n_nodes,
+        effects=_effects(problem, working),
+        converged=bool(solution.converged[0]) and definite,
+        n_iter=int(solution.n_iter[0]),
+    )
+
+
+def _unit_length(directions: Array, sizes: Array) -> Array:
+    """Scale the directions, and clear the rounding from the parameters that they do not move."""
+    directions = directions / np.linalg.norm(directions * sizes[:, None], axis=0)
+    return directions * (np.abs(directions) * sizes[:, None] > 1e-9)
+
+
+def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
+    """Invert the information on the directions that the data determine; say if it is positive there."""
+    if not boundary.flat.size and not boundary.at_zero.any():
+        factor, failure = linalg.lapack.dpotrf(information, lower=1)
+        if not failure:
+            lower = linalg.lapack.dpotri(factor, lower=1)[0]
+            return lower + np.tril(lower, -1).T, True
+    basis = complement(problem, boundary.at_zero, boundary.flat)
+    values, vectors = np.linalg.eigh(basis.T @ information @ basis)
+    root = basis @ vectors / np.sqrt(np.abs(values))
+    return root @ root.T, bool((values > 0).all())
+
+
+def _smooths(problem: Problem, bread: Array, smoothness: Array) -> tuple[Smooth, ...]:
+    if not problem.ranks:
+        return ()
+    combinations = np.eye(problem.width) if problem.combinations is None else problem.combinations
+    out, start, weights = [], 0, iter(np.exp(smoothness) * problem.totals.weight[0])
+    for part in problem.parts:
+        for penalty in part.own_penalties:
+            columns = slice(start + penalty.columns.start, start + penalty.columns.stop)
+            values, vectors = np.linalg.eigh(combinations[columns] @ bread @ combinations[columns].T)
+            seen = values > 1e-13 * values[-1]
+            root = vectors[:, seen] * np.sqrt(values[seen])
+            # Along these axes the penalty supplies a share of the precision, and the data the rest.
+            shares, axes = np.linalg.eigh(root.T @ penalty.matrix @ root * next(weights))
+            rank = max(1, int(np.ceil((1 - shares**2).sum() - 0.05)))
+            contrasts = (vectors[:, seen] / np.sqrt(values[seen]) @ axes[:, :rank]).T
+            out.append(Smooth(columns, float((1 - shares).sum()), contrasts))
+        start += len(part.sizes)
+    return tuple(out)
+
+
+def _extremes(likelihood: Likelihood, working: Array, threshold: float, block: Block) -> list[Array]:
+    etas = [eta[0] for eta in block.predictors(working[None], offsets=False)]
+    sizes = row_information(likelihood, working, block) if threshold else [None] * len(etas)
+    out = np.zeros((len(etas), 4))
+    for k, (eta, size) in enumerate(zip(etas, sizes, strict=True)):
+        determined = eta if size is None else eta[size > threshold]
+        # A zero may be structural, so only a positive count vouches for a high mean.
+        high = eta.compress(block.y[0] > 0) if k == 0 and len(etas) > 1 else determined
+        out[k, :2] = determined.min(initial=np.inf), high.max(initial=-np.inf)
+        if size is not None:
+            out[k, 2:] = np.bincount(eta[size <= threshold] > 0, minlength=2)
+    return [out]
+
+
+def _block_modes(likelihood: GroupedLikelihood, working: Array, block: Block) -> list[tuple[Array, Array]]:
+    assert block.groups is not None
+    modes = likelihood.posterior(block, working[None], np.zeros(1, int)).modes
+    return [(block.groups[Grouping(block).starts], modes * working[-1])]
+
+
+def _effects(problem: Problem, working: Array) -> Array | None:
+    if not isinstance(problem.likelihood, GroupedLikelihood):
+        return None
+    found = problem.rows.sum(partial(_block_modes, problem.likelihood, working))
+    codes, modes = map(np.concatenate, zip(*found, strict=True))
+    return np.bincount(codes, modes)

@@ -1,0 +1,177 @@
+"""Damped Newton ascent for a stack of problems. Every fit in the package is this loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy.linalg import lapack
+
+from skzinb._core import Array
+from skzinb._solver.objective import Objective
+
+TOLERANCE = 1e-10
+MAX_ITER = 200
+# A climb that rounding stops this near the top has still arrived.
+_STALLED_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where each climb ended. ``joined`` marks one that was stopped in a better rival's basin."""
+
+    params: Array
+    value: Array
+    information: Array
+    converged: Array
+    joined: Array
+    n_iter: Array
+
+    def take(self, index: Array) -> Solution:
+        return Solution(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def put(self, index: Array, other: Solution) -> None:
+        for field in fields(self):
+            getattr(self, field.name)[index] = getattr(other, field.name)
+
+
+def maximise(
+    objective: Objective,
+    starts: Array,
+    owners: Array | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    max_iter: int = MAX_ITER,
+    rivals: int = 1,
+) -> Solution:
+    """Climb from each start until the Newton decrement vanishes and no direction curves upwards.
+
+    Parameters
+    ----------
+    objective : Objective
+    starts : ndarray of shape (stack, p)
+    owners : ndarray of int, optional
+        The problem that each start belongs to; by default one start for each problem.
+    rivals : int
+        Each run of this many starts shares a problem, and only the best of them matters. The
+        others stop once they have joined it or clearly lost.
+    """
+    size = len(starts)
+    owners = np.arange(size) if owners is None else owners
+    params = starts.copy()
+    value, gradient, information = objective.evaluate(params, owners)
+    running = np.isfinite(value + information.sum(axis=(1, 2)))
+    value[~running] = -np.inf
+    converged, joined, exact = np.zeros((3, size), bool)
+    n_iter = np.zeros(size, int)
+    step = np.zeros_like(params)
+    length, decrement = np.zeros((2, size))
+    radius, stretch = np.full(size, objective.radius), np.ones(size)
+    moved = np.flatnonzero(running)
+
+    for iteration in range(1, max_iter + 2):
+        unit = objective.unit(value) * np.ones(size)
+        if moved.size:
+            at, curvature = params[moved], information[moved] if moved.size < size else information
+            found = _steps(objective, gradient[moved], curvature, radius[moved], unit[moved])
+            step[moved], length[moved], decrement[moved], exact[moved] = found
+            rounding = 1e-26 * np.vecdot(at * at, np.abs(curvature.diagonal(axis1=1, axis2=2)))
+            arrived = moved[found[2] <= tolerance * unit[moved] + rounding]
+            if arrived.size:
+                converged[arrived], running[arrived] = True, False
+                # The last step is free, and squares the error.
+                last = arrived[exact[arrived]]
+                params[last] += step[last]
+                value[last] += decrement[last] / 2
+            if rivals > 1:
+                _stop_losers(objective, rivals, params + step, value, decrement, information, exact, running, joined)
+        active = np.flatnonzero(running)
+        if not active.size or iteration > max_iter:
+            break
+
+        n_iter[active] = iteration
+        factor, before = stretch[active], value[active]
+        trial = params[active] + step[active] * factor[:, None]
+        new_value, new_gradient, new_information = objective.evaluate(trial, owners[active])
+        rise = new_value - before + 0 * new_information.sum(axis=(1, 2))
+        better = rise >= -objective.noise * unit[active] - 1e-13 * np.abs(before)
+        stretch[active] = 1
+        if better.all():
+            moved = active
+        else:
+            failed = active[~better & (factor == 1)]
+            step[failed] *= 0.3
+            radius[failed] = length[failed] = length[failed] * 0.3
+            exact[failed] = False
+            stalled = failed[np.vecdot(step[failed], gradient[failed]) < 1e-3 * TOLERANCE * unit[failed]]
+            running[stalled] = False
+            converged[stalled] = decrement[stalled] < _STALLED_TOLERANCE * unit[stalled]
+            moved, trial, rise, factor = active[better], trial[better], rise[better], factor[better]
+            new_value, new_gradient, new_information = new_value[better], new_gradient[better], new_information[better]
+
+        # On an exponential tail a Newton step gains 1 - 1/e of the decrement, not half of it, and
+        # would take twenty more like it. That is a coefficient on its way to a boundary: stride.
+        tail = exact[moved] & (factor == 1) & (np.abs(rise / decrement[moved] - 0.64) < 0.04)
+        if tail.any():
+            striding = moved[tail]
+            stretch[striding] = np.where(decrement[striding] < 0.05 * unit[striding], 7, 2.5)
+        radius[moved] = np.maximum(radius[moved], 2.5 * length[moved])
+        params[moved], value[moved], gradient[moved], information[moved] = trial, new_value, new_gradient, new_information
+
+    return Solution(params, value, information, converged, joined, np.maximum(n_iter, 1))
+
+
+def _steps(
+    objective: Objective, gradient: Array, information: Array, radius: Array, unit: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Return the steps, their lengths, the decrements, and which steps are plain Newton ones."""
+    step = np.full_like(gradient, np.nan)
+    for i in range(len(step) if step.size else 0):
+        _, solution, failure = lapack.dposv(information[i].T, gradient[i], lower=1)
+        if not failure:
+            step[i] = solution
+    length = np.sqrt(np.abs(np.vecdot(step @ objective.metric, step)))
+    decrement = np.vecdot(step, gradient)
+    exact = length <= radius
+    if exact.all():
+        return step, length, decrement, exact
+
+    # Elsewhere work along the eigenvectors: climb each as if it curved down, but only so far.
+    rest = ~exact
+    whitener = objective.whitener
+    curvature, vectors = np.linalg.eigh(whitener.T @ information[rest] @ whitener)
+    slope = ((gradient[rest] @ whitener)[:, None] @ vectors)[:, 0]
+    flat = 1e-14 * np.abs(curvature).max(axis=1, keepdims=True) + 1e-200
+    reach = np.abs(slope) / np.maximum(np.abs(curvature), flat)
+    # A saddle has no slope to follow, so push off it.
+    upward = curvature < -1e3 * flat - 1e-6 * unit[rest, None]
+    limit = radius[rest, None]
+    reach = np.maximum(reach, upward * np.minimum(0.1, 0.1 * np.sqrt(unit[rest, None] / np.abs(curvature))))
+    horizon = np.minimum(reach, np.maximum(limit, objective.radius))
+    decrement[rest] = (horizon * (np.abs(slope) - upward * curvature * horizon)).sum(axis=1)
+    move = np.copysign(np.minimum(reach, limit), slope)
+    step[rest] = (vectors @ move[..., None])[..., 0] @ whitener.T
+    length[rest] = np.abs(move).max(axis=1)
+    return step, length, decrement, exact
+
+
+def _stop_losers(
+    objective: Objective,
+    rivals: int,
+    targets: Array,
+    value: Array,
+    decrement: Array,
+    information: Array,
+    exact: Array,
+    running: Array,
+    joined: Array,
+) -> None:
+    """Stop the starts that aim where their leader aims, and those that have levelled off below it."""
+    values = value.reshape(-1, rivals)
+    leader = values.argmax(axis=1) + np.arange(0, len(value), rivals)
+    apart = targets.reshape(len(leader), rivals, -1) - targets[leader, None]
+    same = (np.vecdot(apart @ information[leader], apart) < 1) & (np.vecdot(apart @ objective.metric, apart) < 0.1)
+    behind = (value[leader, None] - values).ravel()
+    same = (same & exact[leader, None]).ravel() & exact & running & (behind > 0)
+    joined |= same
+    running &= ~same & ~(decrement < 1e-3 * np.minimum(behind, 30))

@@ -1,0 +1,99 @@
+"""Functions for the solver to maximise, and two ways to modify one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from skzinb._core import Array
+from skzinb._solver.rows import of_owners
+
+# Values (stack,), gradients (stack, p) and minus the Hessians (stack, p, p).
+Evaluation = tuple[Array, Array, Array]
+
+
+class Objective(ABC):
+    """A stack of smooth functions of the same parameters.
+
+    Attributes
+    ----------
+    metric : ndarray of shape (p, p)
+        The squared length of a step: the mean squared change in the linear predictors. Damping in
+        this metric makes the solver's path independent of the columns' units and order.
+    radius : float
+        The longest first step.
+    noise : float
+        How far a value may be off, in units.
+    """
+
+    metric: Array
+    radius: float = 2.0
+    noise: float = 1e-9
+
+    @abstractmethod
+    def evaluate(self, params: Array, owners: Array) -> Evaluation:
+        """Evaluate problem ``owners[i]`` at ``params[i]``."""
+
+    def unit(self, values: Array) -> Array | float:
+        """Return the change in value that amounts to one unit of log-likelihood."""
+        return 1.0
+
+    @cached_property
+    def whitener(self) -> Array:
+        """A matrix W with W' metric W = I."""
+        return whiten(self.metric)
+
+
+def whiten(metric: Array) -> Array:
+    """Return W with W' metric W = I."""
+    return linalg.lapack.dtrtri(np.linalg.cholesky(metric).T)[0] if len(metric) else metric
+
+
+class Modified(Objective):
+    """An objective that wraps another."""
+
+    def __init__(self, inner: Objective, metric: Array) -> None:
+        self.inner, self.metric, self.radius, self.noise = inner, metric, inner.radius, inner.noise
+
+    def unit(self, values: Array) -> Array | float:
+        return self.inner.unit(values)
+
+
+class Penalised(Modified):
+    """An objective less θ' S θ / 2, with one S for each problem or for all."""
+
+    def __init__(self, inner: Objective, penalty: Array) -> None:
+        super().__init__(inner, inner.metric)
+        self.penalty = penalty
+
+    def evaluate(self, params: Array, owners: Array) -> Evaluation:
+        value, gradient, information = self.inner.evaluate(params, owners)
+        penalty = of_owners(self.penalty, owners)
+        pull = (penalty @ params[..., None])[..., 0]
+        return value - np.vecdot(pull, params) / 2, gradient - pull, information + penalty
+
+
+class Restricted(Modified):
+    """An objective on θ = origin + basis z, for linear constraints. Both may differ by problem."""
+
+    def __init__(self, inner: Objective, origin: Array, basis: Array, owners: Array | None = None) -> None:
+        super().__init__(inner, np.eye(basis.shape[-1]))
+        self.origin, self.basis, self.owners = origin, basis, owners
+
+    def expand(self, params: Array, owners: Array) -> Array:
+        return of_owners(self.origin, owners) + (of_owners(self.basis, owners) @ params[..., None])[..., 0]
+
+    def evaluate(self, params: Array, owners: Array) -> Evaluation:
+        inner_owners = owners if self.owners is None else self.owners[owners]
+        value, gradient, information = self.inner.evaluate(self.expand(params, owners), inner_owners)
+        basis = of_owners(self.basis, owners)
+        return value, (gradient[:, None] @ basis)[:, 0], basis.mT @ information @ basis
+
+
+def free_directions(constraints: Array, whitener: Array) -> Array:
+    """Return a basis, orthonormal in the metric, of the steps that keep independent constraints."""
+    rotation = np.linalg.qr((constraints @ whitener).mT, mode="complete")[0]
+    return whitener @ rotation[..., constraints.shape[-2] :]

@@ -1,0 +1,116 @@
+"""A family, its rows and its penalties, in the coordinates that the solver works in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.design import Penalty
+from skzinb._families import Family
+from skzinb._solver.conditioning import Conditioned, condition
+from skzinb._solver.grouped import GroupedLikelihood
+from skzinb._solver.likelihood import Likelihood, Totals
+from skzinb._solver.rows import Block, Rows
+
+# A step of 1 in τ multiplies a large α by e², so it counts double.
+_SCALAR_METRIC = 4.0
+
+
+def block_diagonal(blocks: Sequence[Array]) -> Array:
+    """Join matrices along a diagonal, several times quicker than scipy does for small ones."""
+    out = np.zeros(np.sum([block.shape for block in blocks], axis=0))
+    row = column = 0
+    for block in blocks:
+        out[row : row + len(block), column : column + block.shape[1]] = block
+        row, column = row + len(block), column + block.shape[1]
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be maximised. The parameters are each part's coefficients, then τ, then σ.
+
+    Attributes
+    ----------
+    parts : tuple of Conditioned
+    ranks : tuple of int
+        The rank of each penalty.
+    n_nodes : int
+        Quadrature nodes of the random intercept, or 0 without one.
+    """
+
+    family: Family
+    rows: Rows
+    totals: Totals
+    parts: tuple[Conditioned, ...]
+    ranks: tuple[int, ...] = ()
+    n_nodes: int = 0
+
+    @classmethod
+    def of(cls, family: Family, rows: Rows, penalties: Sequence[list[Penalty]], n_nodes: int = 0) -> Problem:
+        """Condition the designs. ``penalties`` has a list for each part."""
+        totals = Totals.of(family, rows)
+        parts = tuple(condition(rows, part, own, totals.weight[0]) for part, own in enumerate(penalties))
+        combinations = [part.combinations for part in parts]
+        if any(matrix is not None for matrix in combinations):
+            rows = rows.transform(partial(_recombine, combinations))
+        return cls(family, rows, totals, parts, tuple(penalty.rank for own in penalties for penalty in own), n_nodes)
+
+    def on(self, rows: Rows) -> Problem:
+        """Return the problem on other rows or responses, in the same coordinates."""
+        return replace(self, rows=rows, totals=Totals.of(self.family, rows))
+
+    @property
+    def n_problems(self) -> int:
+        return len(self.totals.weight)
+
+    @property
+    def n_scalars(self) -> int:
+        return self.family.has_alpha + bool(self.n_nodes)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each part's working coefficients are."""
+        return [slice(*ends) for ends in pairwise(accumulate((len(part.gram) for part in self.parts), initial=0))]
+
+    @property
+    def n_coefficients(self) -> int:
+        return self.spans[-1].stop
+
+    @property
+    def width(self) -> int:
+        return self.n_coefficients + self.n_scalars
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        metric = block_diagonal([*(part.gram for part in self.parts), _SCALAR_METRIC * np.eye(self.n_scalars)])
+        if self.n_nodes:
+            return GroupedLikelihood(self.family, self.rows, self.totals, metric, self.n_nodes)
+        return Likelihood(self.family, self.rows, self.totals, metric)
+
+    @cached_property
+    def penalties(self) -> Array:
+        """The penalty matrices on all parameters, each worth the information of one unit a row."""
+        out = np.zeros((len(self.ranks), self.width, self.width))
+        located = [(span, matrix) for span, part in zip(self.spans, self.parts, strict=True) for matrix in part.penalties]
+        for full, (span, matrix) in zip(out, located, strict=True):
+            full[span, span] = matrix * self.totals.weight.mean()
+        return out
+
+    @cached_property
+    def combinations(self) -> Array | None:
+        """The matrix that takes working parameters to the user's, or None for the identity."""
+        if all(part.combinations is None for part in self.parts):
+            return None
+        blocks = [np.eye(len(part.gram)) if part.combinations is None else part.combinations for part in self.parts]
+        return block_diagonal([*blocks, np.eye(self.n_scalars)])
+
+
+def _recombine(combinations: list[Array | None], block: Block) -> Block:
+    pairs = zip(block.designs, combinations, strict=True)
+    return replace(block, designs=tuple(d if matrix is None else d.recombine(matrix) for d, matrix in pairs))

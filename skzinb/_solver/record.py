@@ -1,0 +1,158 @@
+"""The immutable record of one fit. It holds no rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._families import Family
+from skzinb._solver.statistics import Deviances
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """One penalised curve.
+
+    Attributes
+    ----------
+    columns : slice
+        Its place among all the parameters.
+    edf : float
+        Its effective degrees of freedom.
+    contrasts : ndarray of shape (rank, columns)
+        The combinations of its coefficients that the data, rather than the penalty, decide.
+    """
+
+    columns: slice
+    edf: float
+    contrasts: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A maximum and what is known about it.
+
+    The user's parameters are each part's coefficients, then α, then the random intercept's σ. The
+    solver's *working* parameters leave aliased columns out and have τ for α.
+
+    Attributes
+    ----------
+    spans : tuple of slice
+        Each part's coefficients within ``params``.
+    combinations : ndarray or None
+        Takes working coefficients to the user's; None is the identity.
+    slopes : ndarray
+        The derivative of each working parameter's natural form: 1, or dα/dτ.
+    bread : ndarray
+        The inverse information in working parameters, with no variance in the open directions.
+    smoothing_covariance : ndarray or None
+        What the uncertainty of the smoothing parameters adds, in working parameters.
+    aliased, diverging : ndarray of shape (p, k)
+        The open directions in the user's parameters, of unit length in ``sizes``.
+    at_zero : ndarray of bool of shape (p,)
+        Marks an α or σ whose maximum is at 0.
+    ranges : ndarray of shape (parts, 2)
+        The range of each predictor, without its offset, where the training rows determine it.
+    at_limit : ndarray of shape (parts, 2)
+        For each predictor, the rows in which it has gone to minus and to plus infinity.
+    df : float
+        Parameters estimated, effective ones for a penalised curve, a free scale included.
+    value : float
+        The solver's objective, without the penalty.
+    effects : ndarray or None
+        The posterior mode of each group's intercept.
+    """
+
+    family: Family
+    spans: tuple[slice, ...]
+    params: Array
+    working: Array
+    combinations: Array | None
+    slopes: Array
+    bread: Array
+    smoothness: Array
+    penalty: Array | None
+    smoothing_covariance: Array | None
+    smooths: tuple[Smooth, ...]
+    sizes: Array
+    aliased: Array
+    diverging: Array
+    at_zero: Array
+    ranges: Array
+    at_limit: Array
+    value: float
+    loglik: float
+    df: float
+    n: float
+    n_rows: int
+    total_weight: float
+    zero_share: float
+    mean_response: float
+    deviances: Deviances | None
+    n_nodes: int
+    effects: Array | None
+    converged: bool
+    n_iter: int
+
+    @property
+    def alpha(self) -> float:
+        return float(self.params[self.spans[-1].stop]) if self.family.has_alpha else 0.0
+
+    @property
+    def random_sd(self) -> float:
+        return float(self.params[-1]) if self.n_nodes else 0.0
+
+    @property
+    def df_coefficients(self) -> float:
+        return self.df - self.family.has_alpha - self.family.has_scale - bool(self.n_nodes)
+
+    @property
+    def df_residual(self) -> float:
+        return self.n - self.df_coefficients
+
+    @property
+    def pearson_scale(self) -> float:
+        """Pearson's χ² over its degrees of freedom, or NaN where there are none."""
+        return self.deviances.pearson / self.df_residual if self.deviances and self.df_residual > 1e-8 else np.nan
+
+    @property
+    def scale(self) -> float:
+        return self.pearson_scale if self.family.has_scale else 1.0
+
+    @property
+    def dispersion(self) -> float:
+        """The α of a count family and the φ of any other."""
+        return self.scale if self.family.has_scale or not self.family.is_count else self.alpha
+
+    @property
+    def has_no_inflation(self) -> bool:
+        return self.family.is_mixture and self.at_limit[1, 0] == self.n_rows
+
+    @cached_property
+    def open_directions(self) -> Array:
+        return np.hstack([self.aliased, self.diverging])
+
+    def moves(self, directions: Array) -> Array:
+        """Say which parameters some of the directions move."""
+        return (np.abs(directions) * self.sizes[:, None] > 1e-6).any(axis=1)
+
+    @cached_property
+    def estimable(self) -> Array:
+        """Which parameters have an estimate and a standard error."""
+        return ~self.moves(self.open_directions) & ~self.at_zero
+
+    def determines(self, contrasts: Array) -> Array:
+        """Say which combinations of the parameters, given as rows, the data determine."""
+        size = np.linalg.norm(contrasts / self.sizes, axis=-1, keepdims=True)
+        return (np.abs(contrasts @ self.open_directions) <= 1e-6 * size).all(axis=-1)
+
+    def undetermined_rows(self, part: int, design: Design, directions: Array) -> Array:
+        """Say which rows' predictors move along some of the directions."""
+        own = directions[self.spans[part]]
+        own = own[:, own.any(axis=0)].T
+        magnitude = Design(np.abs(design.dense), None if design.sparse is None else abs(design.sparse), design.is_sparse)
+        return (np.abs(design.dot(own)) > 1e-6 * magnitude.dot(np.abs(own)) + 1e-9).any(axis=0)

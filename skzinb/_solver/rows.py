@@ -1,0 +1,197 @@
+"""The data as the solver sees them: blocks of rows, over which every pass is a sum."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._core.threads import thread_map
+
+T = TypeVar("T")
+
+# Rows × problems in one NumPy call: enough to share the GIL well, few enough to stay in cache.
+TILE = 32_768
+_PER_ROW = ("y", "weights", "frequency", "trials", "repeats", "groups", "clusters", "strata")
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of a stack of problems that share their designs.
+
+    Attributes
+    ----------
+    designs, offsets : tuple
+        One design, and an offset or None, for each part of the family.
+    y : ndarray of shape (problems or 1, rows)
+    weights : ndarray of shape (rows,) or None
+        What multiplies a row's log-likelihood: ``frequency`` times the prior weight.
+    frequency : ndarray of shape (rows,) or None
+        How many observations a row stands for.
+    repeats : ndarray of shape (problems, rows) or None
+        How often each problem, a resample, drew the row (or its whole group).
+    groups, clusters, strata : ndarray of int of shape (rows,) or None
+        Codes of the random intercept's groups and of the sampling design.
+    """
+
+    designs: tuple[Design, ...]
+    offsets: tuple[Array | None, ...]
+    y: Array
+    weights: Array | None = None
+    frequency: Array | None = None
+    trials: Array | None = None
+    repeats: Array | None = None
+    groups: Array | None = None
+    clusters: Array | None = None
+    strata: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.y.shape[1]
+
+    @property
+    def prior_weights(self) -> Array:
+        return self.filled(self.weights) / self.filled(self.frequency)
+
+    def filled(self, weights: Array | None) -> Array:
+        """Return the weights, or ones if there are none."""
+        return np.ones(self.n_rows) if weights is None else weights
+
+    def take(self, rows: slice | Array) -> Block:
+        """Select rows."""
+        taken = {id(design): design.take(rows) for design in set(self.designs)}
+        return Block(
+            tuple(taken[id(design)] for design in self.designs),
+            tuple(None if offset is None else offset[rows] for offset in self.offsets),
+            **{name: values[..., rows] for name in _PER_ROW if (values := getattr(self, name)) is not None},
+        )
+
+    @staticmethod
+    def concatenate(blocks: list[Block]) -> Block:
+        """Put blocks under one another."""
+
+        def join(pieces: Iterable[Any]) -> Any:
+            pieces = list(pieces)
+            return None if pieces[0] is None else np.concatenate(pieces, axis=-1)
+
+        return Block(
+            tuple(Design.concatenate(list(part)) for part in zip(*(b.designs for b in blocks), strict=True)),
+            tuple(join(part) for part in zip(*(b.offsets for b in blocks), strict=True)),
+            **{name: join(getattr(b, name) for b in blocks) for name in _PER_ROW},
+        )
+
+    def predictors(self, params: Array, *, offsets: bool = True) -> list[Array]:
+        """Return each part's linear predictor for a stack of parameter vectors."""
+        out, start = [], 0
+        for design, offset in zip(self.designs, self.offsets, strict=True):
+            eta = design.dot(params[:, start : start + design.width])
+            if offsets and offset is not None:
+                eta += offset
+            out.append(eta)
+            start += design.width
+        return out
+
+    def stack_weights(self, owners: Array | slice = slice(None)) -> Array | None:
+        """Return the weights of the given problems, with shape (problems or 1, rows)."""
+        if self.repeats is None:
+            return None if self.weights is None else self.weights[None]
+        repeats = of_owners(self.repeats, owners)
+        return repeats if self.weights is None else repeats * self.weights
+
+    def total(self, values: Array, owners: Array | slice = slice(None)) -> Array:
+        """Return the weighted sum over the rows, for each problem."""
+        weights = self.stack_weights(owners)
+        return values.sum(axis=-1) if weights is None else np.vecdot(values, weights)
+
+    def slices(self) -> list[slice]:
+        """Cut the rows into pieces of a good size that keep each group whole."""
+        # A sparse cross-product has a fixed cost of width², which the rows must outweigh.
+        sparse_width = max(0 if d.sparse is None else d.sparse.shape[1] for d in self.designs)
+        size = max(TILE if self.groups is None else TILE // 8, sparse_width**2 // 8)
+        count = -(-self.n_rows // size)
+        if count < 2:
+            return [slice(None)]
+        cuts = np.linspace(0, self.n_rows, count + count % 2 + 1).astype(int)
+        if self.groups is not None:
+            cuts = np.unique(np.append(np.searchsorted(self.groups, self.groups[cuts[:-1]]), self.n_rows))
+        return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+    def thin(self, share: float) -> Block:
+        """Return a fixed pseudo-random share of the rows."""
+        size = min(self.n_rows, int(np.ceil(share * self.n_rows)))
+        return self.take(np.sort(np.random.default_rng(0).choice(self.n_rows, size, replace=False, shuffle=False)))
+
+
+def of_owners(values: Array, owners: Array | slice) -> Array:
+    """Select the problems' own rows of an array whose single row may serve them all."""
+    return values if len(values) == 1 else values[owners]
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add two results of a pass: numbers, arrays or tuples of them. Lists are joined."""
+    if isinstance(left, tuple):
+        return tuple(add(a, b) for a, b in zip(left, right, strict=True))
+    return left + right
+
+
+class Rows(ABC):
+    """All the rows, wherever they are kept."""
+
+    in_memory = False
+
+    @abstractmethod
+    def sum(self, function: Callable[[Block], T]) -> T:
+        """Make one pass: apply a function to every block and ``add`` the results in order."""
+
+    @abstractmethod
+    def transform(self, function: Callable[[Block], Block]) -> Rows:
+        """Return the rows with a row-wise change."""
+
+    @abstractmethod
+    def sample(self, share: float) -> LocalRows:
+        """Return a share of the rows, in memory."""
+
+    @abstractmethod
+    def local(self, purpose: str) -> LocalRows:
+        """Return the rows if they are in memory, or say that ``purpose`` needs them there."""
+
+
+class LocalRows(Rows):
+    """Rows in memory. With random intercepts they must be sorted by group."""
+
+    in_memory = True
+
+    def __init__(self, whole: Block, blocks: list[Block] | None = None) -> None:
+        self.whole = whole
+        self._slices = whole.slices()
+        self._blocks = blocks or ([whole] if len(self._slices) == 1 else [whole.take(rows) for rows in self._slices])
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        if len(self._blocks) == 1:
+            return function(self._blocks[0])
+        return reduce(add, thread_map(function, self._blocks))
+
+    def transform(self, function: Callable[[Block], Block]) -> LocalRows:
+        return LocalRows(function(self.whole))
+
+    def sample(self, share: float) -> LocalRows:
+        return self if share >= 1 else LocalRows(self.whole.thin(share))
+
+    def local(self, purpose: str) -> LocalRows:
+        return self
+
+    def restack(self, **stacks: Any) -> LocalRows:
+        """Give the same designs, with their cached products, other ``y`` or ``repeats``."""
+        stacks = {name: values for name, values in stacks.items() if values is not None}
+        blocks = [
+            replace(block, **{name: values[:, rows] for name, values in stacks.items()})
+            for block, rows in zip(self._blocks, self._slices, strict=True)
+        ]
+        return LocalRows(replace(self.whole, **stacks), blocks)

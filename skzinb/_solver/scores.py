@@ -1,0 +1,76 @@
+"""Each row's score and leverage: what robust covariances and diagnostics are made of."""
+
+from __future__ import annotations
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._families import Derivatives
+from skzinb._solver.likelihood import assemble
+from skzinb._solver.problem import Problem
+from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.statistics import expected_information
+
+
+class RowScores:
+    """The rows of one problem at given working parameters.
+
+    A row's score is a list with one number for each predictor and scalar; the designs expand it.
+    Every figure is for one observation: it includes the prior weight, but not the frequency.
+    """
+
+    def __init__(self, problem: Problem, working: Array, owner: int = 0) -> None:
+        self.likelihood, self.spans = problem.likelihood, problem.spans
+        self.params, self.owners = working[None], np.array([owner])
+
+    def repeats(self, block: Block) -> Array:
+        """Return how often this problem drew each row."""
+        return np.ones(block.n_rows) if block.repeats is None else of_owners(block.repeats, self.owners)[0]
+
+    def of(self, block: Block) -> list[Array]:
+        """Return the rows' scores."""
+        likelihood = self.likelihood
+        scores = [score[0] for score in likelihood.row_derivatives(block, self.params, self.owners).score]
+        if likelihood.family.has_alpha:
+            distinct, index = np.unique(of_owners(block.y, self.owners)[0], return_inverse=True)
+            own = likelihood.family.alpha_terms(distinct[None], likelihood.alpha(self.params))[1][0, index]
+            root = self.params[0, likelihood.alpha_at]
+            at = len(block.designs)
+            scores[at] = (scores[at] + own) * (2 / np.tanh(root) if root else 0)
+        return scores if block.weights is None else [score * block.prior_weights for score in scores]
+
+    def outer_sum(self, block: Block, scores: list[Array]) -> Array:
+        """Return the sum over the observations of score × score'."""
+        pairs = combinations_with_replacement(range(len(scores)), 2)
+        rows = Derivatives(scores[0], [s[None] for s in scores], {(i, j): (scores[i] * scores[j])[None] for i, j in pairs})
+        return assemble(block.designs, rows, self.repeats(block) * block.filled(block.frequency))[1][0]
+
+    @staticmethod
+    def sums(block: Block, scores: list[Array], units: Array, n_units: int) -> Array:
+        """Return the expanded scores summed within units, with shape (units, p)."""
+        parts = [d.group_sums(score[None], units, n_units)[0] for d, score in zip(block.designs, scores, strict=False)]
+        return np.column_stack([*parts, *(np.bincount(units, score, n_units) for score in scores[len(parts) :])])
+
+    def leverages(self, block: Block, bread: Array) -> list[Array]:
+        """Return the rows' leverages on each predictor; ``bread`` is the inverse expected information."""
+        eta = block.predictors(self.params)
+        cells = self.likelihood.family.expected_information(eta, self.likelihood.alpha(self.params), block.trials)
+        out = [np.zeros(block.n_rows) for _ in block.designs]
+        for (i, j), cell in cells.items():
+            share = cell[0] * block.designs[i].row_forms(bread[self.spans[i], self.spans[j]], block.designs[j])
+            for k in {i, j}:
+                out[k] += share * block.prior_weights
+        return out
+
+
+def expected_bread(problem: Problem, working: Array, penalty: Array | None) -> Array:
+    """Return the inverse expected information of the coefficients, on the directions that have any."""
+    information = expected_information(problem, working[None])[0]
+    at = slice(problem.n_coefficients)
+    whitener = problem.likelihood.whitener[at, at]
+    values, vectors = np.linalg.eigh(whitener.T @ (information + (0 if penalty is None else penalty[at, at])) @ whitener)
+    seen = values > (1e-7 * problem.likelihood.unit(np.ones(1)) if problem.family.unit_free else 1e-14 * values[-1])
+    root = whitener @ vectors[:, seen] / np.sqrt(values[seen])
+    return root @ root.T
