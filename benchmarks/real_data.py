@@ -28,7 +28,6 @@ MODELS = [
     ("Ecdat", "Bids", "numbids", "bidprem + insthold + size + whtknght"),
     ("Ecdat", "Doctor", "doctor", "children + access + health"),
     ("Ecdat", "DoctorContacts", "mdu", "lc + idp + ndisease + physlim + age"),
-    ("Ecdat", "PatentsHGH", "pat", "logr + logk + scisect"),
     ("Ecdat", "StrikeNb", "strikes", "output + time"),
     ("lme4", "Arabidopsis", "total.fruits", "nutrient + amd + rack + status"),
     ("lme4", "grouseticks", "TICKS", "cHEIGHT + factor(YEAR)"),

@@ -17,6 +17,11 @@ _MAX_PRODUCT_CELLS = 3_000_000
 _MIN_WIDTH_FOR_SYRK = 40
 
 
+def _product(left: Array, right: Array) -> Array:
+    # matmul keeps the GIL when its result is small, however long the sums; dot copies a strided view.
+    return np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """An n × p matrix. Every product takes a stack: one row of the argument for each problem.
@@ -55,6 +60,8 @@ class Design:
     def take(self, rows: slice | Array) -> Design:
         """Select rows."""
         dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
+        if len(dense) < _MIN_WIDTH_FOR_SYRK:
+            dense = np.ascontiguousarray(dense)
         return Design(dense, None if self.sparse is None else self.sparse[rows], self.is_sparse)
 
     @staticmethod
@@ -75,18 +82,18 @@ class Design:
     def dot(self, coef: Array) -> Array:
         """Return X b for each row b of ``coef``, with shape (stack, n)."""
         if self.sparse is None:
-            return coef @ self.dense
+            return _product(coef, self.dense)
         dense_at, sparse_at = self._positions
-        out = coef[:, dense_at] @ self.dense
+        out = _product(coef[:, dense_at], self.dense)
         out += (self.sparse @ coef[:, sparse_at].T).T
         return out
 
     def transpose_dot(self, values: Array) -> Array:
         """Return X'v for each row v of ``values``, with shape (stack, p)."""
         if self.sparse is None:
-            return values @ self.dense.T
+            return _product(values, self.dense.T)
         out = np.empty((len(values), self.width))
-        out[:, self._positions[0]] = values @ self.dense.T
+        out[:, self._positions[0]] = _product(values, self.dense.T)
         out[:, self._positions[1]] = (self._sparse_transpose @ values.T).T
         return out
 
@@ -143,9 +150,9 @@ class Design:
         for matrix, w in zip(out, weights, strict=True):
             if other is self and len(left) >= _MIN_WIDTH_FOR_SYRK and w.min() >= 0:
                 root = left * np.sqrt(w)
-                np.matmul(root, root.T, out=matrix)
+                matrix[...] = np.dot(root, root.T)
             else:
-                np.matmul(left, (right * w).T, out=matrix)
+                matrix[...] = _product(left, (right * w).T)
         return out
 
     def _column_products(self, other: Design) -> tuple[Array, Array, Array]:

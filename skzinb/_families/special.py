@@ -1,5 +1,7 @@
 """Elementary functions in forms that neither overflow nor cancel."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import special
 
@@ -7,10 +9,10 @@ from skzinb._core import Array
 
 _HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 _SERIES_FROM = 12.0
-# B(2k) / (2k (2k - 1)) for k = 6, ..., 1, and the matching coefficients of the two derivatives.
-_STIRLING = np.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
-_ODD = np.arange(11, 0, -2)
-_SERIES = np.stack([_STIRLING, -_STIRLING * _ODD, _STIRLING * _ODD * (_ODD + 1)], axis=1)
+# B(2k) / (2k (2k - 1)) for k = 1, ..., 6, and the matching coefficients of the two derivatives.
+_STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
+_ODD = np.arange(1, 12, 2)
+_SERIES = np.array([_STIRLING, -_STIRLING * _ODD, _STIRLING * _ODD * (_ODD + 1)])
 
 
 def stirling_remainder(x: Array) -> Array:
@@ -18,21 +20,23 @@ def stirling_remainder(x: Array) -> Array:
     flat = x.ravel()
     inverse = 1 / flat
     square = inverse * inverse
-    out = _SERIES[0][:, None] * square
-    for coefficients in _SERIES[1:-1]:
-        out += coefficients[:, None]
-        out *= square
-    out += _SERIES[-1][:, None]
-    out *= inverse
+    powers = np.empty((len(_SERIES[0]), len(flat)))
+    powers[0] = inverse
+    for before, power in pairwise(powers):
+        np.multiply(before, square, out=power)
+    out = _SERIES @ powers
     out[1] *= inverse
     out[2] *= square
-    small = np.flatnonzero(flat < _SERIES_FROM)
+    small = (flat < _SERIES_FROM).nonzero()[0]
     if small.size:
         z, inverse = flat[small], inverse[small]
         log = np.log(z)
-        out[0, small] = special.gammaln(z) - (z - 0.5) * log + z - _HALF_LOG_TWO_PI
-        out[1, small] = special.psi(z) - log + 0.5 * inverse
-        out[2, small] = special.zeta(2, z) - inverse * (1 + 0.5 * inverse)
+        half = 0.5 * inverse
+        out[:, small] = (
+            special.gammaln(z) - (z - 0.5) * log + z - _HALF_LOG_TWO_PI,
+            special.psi(z) - log + half,
+            special.zeta(2, z) - inverse * (1 + half),
+        )
     return out.reshape(3, *x.shape)
 
 

@@ -16,7 +16,7 @@ from skzinb._core import Array
 from skzinb._core.options import suggestion
 from skzinb._features.table import Labels, Table, refuse_rows
 
-# The shift and divisor that each center() or scale() learned, by its text.
+# The shift and divisor that each center() or scale() learned, by its identity.
 Scalings = dict[str, tuple[float, float]]
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {
@@ -77,6 +77,13 @@ def parse(text: str) -> ast.expr:
     return tree
 
 
+@lru_cache(maxsize=4096)
+def identity(node: ast.expr) -> str:
+    """Return a key that equal expressions share."""
+    return f"`{node.id}" if isinstance(node, ast.Name) else ast.dump(node)
+
+
+@lru_cache(maxsize=4096)
 def function_name(node: ast.expr) -> str | None:
     """Return the name of the function that a node calls, if it is a call."""
     return re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func)) if isinstance(node, ast.Call) else None
@@ -100,6 +107,7 @@ def columns_in(node: Any) -> Iterator[str]:
             yield from columns_in(child)
 
 
+@lru_cache(maxsize=4096)
 def scalers_in(node: ast.expr) -> list[ast.Call]:
     """Return the calls of center() and scale(), the innermost first."""
     return [call for call in ast.walk(node) if isinstance(call, ast.Call) and function_name(call) in SCALERS][::-1]
@@ -164,7 +172,7 @@ def _evaluate(node: ast.expr, table: Table, scalings: Scalings) -> Any:
         case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](value(left), value(right))
         case ast.Call(args=[argument], keywords=[]) if function_name(node) in SCALERS:
-            shift, divisor = scalings[ast.dump(node)]
+            shift, divisor = scalings[identity(node)]
             return (value(argument) - shift) / divisor
         case ast.Call(args=arguments, keywords=[]) if (function := FUNCTIONS.get(function_name(node) or "")):
             # A ufunc would take one more argument as the array to overwrite.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.options import check_whole, listing, suggestion
 from skzinb._features import expressions
-from skzinb._features.expressions import Scalings, column_name, function_name
+from skzinb._features.expressions import Scalings, column_name, function_name, identity
 from skzinb._features.formula import Written
 from skzinb._features.levels import check_levels, sort_levels
 from skzinb._features.limits import MAX_DEGREE
@@ -78,7 +79,7 @@ class Spline(Number):
 
 
 def _basis_key(node: ast.expr, basis: Basis) -> tuple[Any, ...]:
-    return "basis", ast.dump(node), basis
+    return "basis", identity(node), basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,12 @@ def by_argument(node: ast.expr) -> ast.expr | None:
     return None
 
 
+@lru_cache(maxsize=512)
+def _without_by(call: ast.Call) -> Written:
+    node = ast.Call(call.func, call.args, [keyword for keyword in call.keywords if keyword.arg != "by"])
+    return Written(ast.unparse(node), node)
+
+
 def _unwrapped(node: ast.expr, function: str) -> ast.expr | None:
     return node.args[0] if isinstance(node, ast.Call) and function_name(node) == function and node.args else None
 
@@ -150,10 +157,10 @@ class FactorLearner:
         self._groups: dict[str, Category] = {}
         for by in filter(None, map(by_argument, calls)):
             inner = _unwrapped(by, "C") or by
-            if ast.dump(inner) not in self._groups and (inner is not by or self._holds_groups(by)):
-                same = (node for node in calls if ast.dump(_unwrapped(node, "C") or node) == ast.dump(inner))
+            if identity(inner) not in self._groups and (inner is not by or self._holds_groups(by)):
+                same = (node for node in calls if identity(_unwrapped(node, "C") or node) == identity(inner))
                 node = next(same, by)
-                self._groups[ast.dump(inner)] = self._category(column_name(node) or ast.unparse(node), node)
+                self._groups[identity(inner)] = self._category(column_name(node) or ast.unparse(node), node)
 
     def _learn_scalings(self, node: ast.expr) -> None:
         for call in expressions.scalers_in(node):
@@ -161,7 +168,7 @@ class FactorLearner:
                 values, frequency = self.sample.numbers(call.args[0], self.scalings)
                 mean, n = np.average(values, weights=frequency), max(self.sample.n, 2)
                 spread = np.sqrt(np.average((values - mean) ** 2, weights=frequency) * n / (n - 1))
-                self.scalings[ast.dump(call)] = mean, (spread or 1.0) if function_name(call) == "scale" else 1.0
+                self.scalings[identity(call)] = mean, (spread or 1.0) if function_name(call) == "scale" else 1.0
 
     def _holds_groups(self, by: ast.expr) -> bool:
         if (name := column_name(by)) is None:
@@ -179,15 +186,13 @@ class FactorLearner:
 
     def learn(self, written: Written) -> Factor:
         text, node = written
-        if self._groups and (key := ast.dump(_unwrapped(node, "C") or node)) in self._groups:
+        if self._groups and (key := identity(_unwrapped(node, "C") or node)) in self._groups:
             return self._groups[key]
         by, groups = by_argument(node), 1
         if by is not None and isinstance(node, ast.Call):
             groups = len(getattr(self.by(by), "levels", [0]))
-            node = ast.Call(node.func, node.args, [keyword for keyword in node.keywords if keyword.arg != "by"])
-            text = ast.unparse(node)
-        key = ast.dump(node) if not isinstance(node, ast.Name) else node.id
-        if key not in self._factors:
+            text, node = _without_by(node)
+        if (key := identity(node)) not in self._factors:
             self._factors[key] = self._learn(text, node, groups)
         return self._factors[key]
 
@@ -210,7 +215,7 @@ class FactorLearner:
         key, cache = _basis_key(node.args[0], basis), self.sample.table.cache
         if key not in cache:
             cache[key] = basis(values)
-        return Spline(text, node.args[0], basis, np.average(cache[key][:-1], axis=1, weights=frequency), penalised)
+        return Spline(text, node.args[0], basis, _means(cache[key][:-1], frequency), penalised)
 
     def _category(self, text: str, node: ast.expr) -> Category:
         inner = _unwrapped(node, "C") or node
@@ -224,6 +229,10 @@ class FactorLearner:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
             levels.insert(0, levels.pop(levels.index(reference)))
         return Category(text, inner, tuple(levels))
+
+
+def _means(rows: Array, frequency: Array | None) -> Array:
+    return rows.mean(axis=1) if frequency is None else rows @ frequency / frequency.sum()
 
 
 def _reference(text: str, call: ast.Call) -> Any:

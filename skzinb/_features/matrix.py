@@ -44,7 +44,7 @@ class Piece:
             for f, skip in zip(self.factors, self.skips, strict=True)
         ]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return prod(map(len, self.labels))
 
@@ -62,7 +62,7 @@ class Piece:
             stride *= len(labels)
         return out
 
-    @property
+    @cached_property
     def plain_column(self) -> str | None:
         """The column of X that this piece copies, if that is all it does."""
         return column_name(self.factors[0].node) if [type(f) for f in self.factors] == [Number] else None
@@ -181,8 +181,8 @@ class ModelMatrix:
                 scattered.append((values * (cell >= 0), at + shifts[:, None] + cell.clip(min=0)))
             else:
                 for base in piece.cells:
-                    member = cell == base
-                    for row, shift in zip(values, shifts, strict=True):
+                    member = (cell == base).astype(float)
+                    for row, shift in zip(values, shifts.tolist(), strict=True):
                         np.multiply(row, member, out=dense[at + base + shift])
         if copies[False]:
             table.copy_numbers(list(copies[False]), dense, np.array(list(copies[False].values())))

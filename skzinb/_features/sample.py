@@ -35,6 +35,8 @@ class Sample:
     def levels(self, node: ast.expr, scalings: Scalings) -> list[Any]:
         """Return the distinct values that occur; a categorical's are in its own order."""
         codes, levels = expressions.labels(node, self.table, scalings)
+        if (name := expressions.column_name(node)) is None or self.table.kind(name) != "category":
+            return list(levels)
         return [level for level, count in zip(levels, np.bincount(codes, minlength=len(levels)), strict=True) if count]
 
 

@@ -7,14 +7,16 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import BSpline
 from sklearn.preprocessing import SplineTransformer
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
+from skzinb._core.threads import thread_map
 from skzinb._features.limits import MAX_DEGREE, MAX_KNOTS
 from skzinb._features.sample import quantiles
 
-_ROWS_AT_ONCE = 32_768
+_ROWS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,11 @@ SMOOTH_DEFAULTS = SplineOptions(n_knots=8, knots="uniform")
 
 
 @lru_cache(maxsize=256)
-def _transformer(knots: tuple[float, ...], degree: int, extrapolation: str) -> SplineTransformer:
+def _functions(knots: tuple[float, ...], degree: int, periodic: bool) -> BSpline:
+    """Return SplineTransformer's basis as a function, which spares every call its input checks."""
     column = np.array(knots)[:, None]
-    transformer = SplineTransformer(knots=column, degree=degree, extrapolation=extrapolation)
-    return transformer.set_output(transform="default").fit(column)
+    extrapolation = "periodic" if periodic else "continue"
+    return SplineTransformer(knots=column, degree=degree, extrapolation=extrapolation).fit(column).bsplines_[0]
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,18 @@ class Basis:
 
     def __call__(self, values: Array) -> Array:
         """Return the functions as rows."""
-        extrapolation = self.extrapolation
-        if extrapolation == "constant":
-            # The same values as the transformer's own "constant", without its masked copies.
-            values, extrapolation = values.clip(self.knots[0], self.knots[-1]), "continue"
-        transformer = _transformer(self.knots, self.degree, extrapolation)
-        out = np.empty((self.size, len(values)))
-        for start in range(0, len(values), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            out[:, rows] = transformer.transform(values[rows, None]).T
+        periodic = self.extrapolation == "periodic"
+        functions, out = _functions(self.knots, self.degree, periodic), np.empty((self.size, len(values)))
+
+        def fill(start: int) -> None:
+            x = values[start : start + _ROWS_AT_ONCE]
+            inside = x if periodic else x.clip(self.knots[0], self.knots[-1])
+            own = functions(inside)
+            if self.extrapolation == "linear":
+                own += functions(inside, nu=1) * (x - inside)[:, None]
+            out[:, start : start + _ROWS_AT_ONCE] = own.T
+
+        list(thread_map(fill, range(0, len(values), _ROWS_AT_ONCE)))
         return out
 
     def roughness(self) -> tuple[Array, int]:
@@ -85,7 +91,7 @@ class Basis:
             differences = np.roll(identity, 1, axis=1) - 2 * identity + np.roll(identity, -1, axis=1)
             return differences.T @ differences, self.size - 1
         # Divided differences, so that a straight line is free on uneven knots too.
-        knots = _transformer(self.knots, self.degree, "continue").bsplines_[0].t
+        knots = _functions(self.knots, self.degree, False).t
         gaps = np.diff(np.convolve(knots[1:-1], np.ones(self.degree) / self.degree, "valid"))
         differences = np.diff(np.diff(identity, axis=0) * (gaps.mean() / gaps)[:, None], axis=0)
         return differences.T @ differences, self.size - 2

@@ -30,8 +30,10 @@ class Labels(NamedTuple):
 
 def as_series(values: Any) -> Any:
     """Turn a polars or Arrow column into a pandas one, keeping the order of an enum's levels."""
+    if isinstance(values, pd.Series | np.ndarray):
+        return values
     column = nw.from_native(values, series_only=True, pass_through=True)
-    if isinstance(values, pd.Series) or not isinstance(column, nw.Series):
+    if not isinstance(column, nw.Series):
         return values
     if isinstance(column.dtype, nw.Enum):
         return pd.Series(pd.Categorical(column.to_numpy(), list(column.dtype.categories)), name=column.name)
@@ -104,7 +106,7 @@ class Table:
         if isinstance(frame, nw.LazyFrame):
             raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
         if isinstance(frame, pd.DataFrame | nw.DataFrame):
-            self._frame, own = frame, list(frame.columns)
+            self._frame, own = frame, frame.columns.tolist() if self.index is not None else frame.columns
         else:
             self._matrix, own = check_array(X, accept_sparse=["csr", "csc"], dtype=float, ensure_all_finite=False), []
         self.n_rows, width = (self._frame if self._matrix is None else self._matrix).shape
@@ -166,7 +168,9 @@ class Table:
     def kind(self, name: str) -> Kind:
         if self._matrix is not None and name in self._positions:
             return "number"
-        return kind_of(self.series(name))
+        if ("kind", name) not in self.cache:
+            self.cache["kind", name] = kind_of(self.series(name))
+        return self.cache["kind", name]
 
     def numbers(self, name: str) -> Array:
         """Return a column as finite floats."""
@@ -182,7 +186,7 @@ class Table:
             if isinstance(series.dtype, pd.CategoricalDtype):
                 codes, levels = series.array.codes, series.dtype.categories
             else:
-                codes, levels = pd.factorize(series.array)
+                codes, levels = pd.factorize(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
             refuse_rows(codes < 0, f"Column {name!r}", "is missing (NaN)", "Drop those rows, or give them a level.")
             self.cache["labels", name] = Labels(codes, levels.tolist())
         return self.cache["labels", name]

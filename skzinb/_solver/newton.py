@@ -18,13 +18,12 @@ _STALLED_TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Solution:
-    """Where each climb ended. ``joined`` marks one that was stopped in a better rival's basin."""
+    """Where each climb ended."""
 
     params: Array
     value: Array
     information: Array
     converged: Array
-    joined: Array
     n_iter: Array
 
     def take(self, index: Array) -> Solution:
@@ -62,7 +61,7 @@ def maximise(
     value, gradient, information = objective.evaluate(params, owners)
     running = np.isfinite(value + information.sum(axis=(1, 2)))
     value[~running] = -np.inf
-    converged, joined, exact = np.zeros((3, size), bool)
+    converged, exact = np.zeros((2, size), bool)
     n_iter = np.zeros(size, int)
     step = np.zeros_like(params)
     length, decrement = np.zeros((2, size))
@@ -84,7 +83,7 @@ def maximise(
                 params[last] += step[last]
                 value[last] += decrement[last] / 2
             if rivals > 1:
-                _stop_losers(objective, rivals, params + step, value, decrement, information, exact, running, joined)
+                _stop_losers(objective, rivals, params + step, value, decrement, information, exact, running)
         active = np.flatnonzero(running)
         if not active.size or iteration > max_iter:
             break
@@ -118,7 +117,7 @@ def maximise(
         radius[moved] = np.maximum(radius[moved], 2.5 * length[moved])
         params[moved], value[moved], gradient[moved], information[moved] = trial, new_value, new_gradient, new_information
 
-    return Solution(params, value, information, converged, joined, np.maximum(n_iter, 1))
+    return Solution(params, value, information, converged, np.maximum(n_iter, 1))
 
 
 def _steps(
@@ -164,7 +163,6 @@ def _stop_losers(
     information: Array,
     exact: Array,
     running: Array,
-    joined: Array,
 ) -> None:
     """Stop the starts that aim where their leader aims, and those that have levelled off below it."""
     values = value.reshape(-1, rivals)
@@ -173,5 +171,4 @@ def _stop_losers(
     same = (np.vecdot(apart @ information[leader], apart) < 1) & (np.vecdot(apart @ objective.metric, apart) < 0.1)
     behind = (value[leader, None] - values).ravel()
     same = (same & exact[leader, None]).ravel() & exact & running & (behind > 0)
-    joined |= same
     running &= ~same & ~(decrement < 1e-3 * np.minimum(behind, 30))

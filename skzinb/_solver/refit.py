@@ -140,6 +140,6 @@ def constrained(problem: Problem, fit: Fit, contrasts: Array, *, ridge: float = 
     starts = [nearest, projected]
     if fit.diverging.size:
         starts += [projected / max(1, np.linalg.norm(projected) / 3)]
-    best, _ = compete(restricted, np.array(starts)[None], np.zeros(1, int), 1e-8, MAX_ITER)
+    best = compete(restricted, np.array(starts)[None], np.zeros(1, int), 1e-8, MAX_ITER)
     solution = replace(best, params=best.params @ basis.T)
     return Refits(problem, solution, None if fit.penalty is None else fit.penalty[None])

@@ -171,7 +171,7 @@ class LocalRows(Rows):
     def __init__(self, whole: Block, blocks: list[Block] | None = None) -> None:
         self.whole = whole
         self._slices = whole.slices()
-        self._blocks = blocks or ([whole] if len(self._slices) == 1 else [whole.take(rows) for rows in self._slices])
+        self._blocks = blocks or ([whole] if len(self._slices) == 1 else list(thread_map(whole.take, self._slices)))
 
     def sum(self, function: Callable[[Block], T]) -> T:
         if len(self._blocks) == 1:

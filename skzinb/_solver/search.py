@@ -11,29 +11,30 @@ from skzinb._solver.grouped import NODE_COUNTS
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Objective, Penalised
 from skzinb._solver.problem import Problem
-from skzinb._solver.starts import MixtureStarts, first_guess, flat_guess
+from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
+from skzinb._solver.starts import first_guess, flat_guess, solve_each
 
 _SAME_HEIGHT = 1e-3
 _ROUGH = 1e-2
+# Under the first of these standard errors of logit π, one start ends the search. Under the
+# second, a few more suffice if the inflation is strong.
+_WELL_DETERMINED, _CLEAR = 0.125, 0.3
+_MOST_ROWS_SEARCHED = 20_000
 
 
 def _objective(problem: Problem, penalty: Array | None) -> Objective:
     return problem.likelihood if penalty is None else Penalised(problem.likelihood, penalty)
 
 
-def compete(objective: Objective, starts: Array, owners: Array, tolerance: float, max_iter: int) -> tuple[Solution, Array]:
-    """Climb from starts of shape (problems, rivals, p). Return each problem's best, and whether all agreed."""
+def compete(objective: Objective, starts: Array, owners: Array, tolerance: float, max_iter: int) -> Solution:
+    """Climb from starts of shape (problems, rivals, p), and return each problem's best."""
     count, rivals, width = starts.shape
     ends = maximise(
         objective, starts.reshape(-1, width), owners.repeat(rivals), tolerance=tolerance, max_iter=max_iter, rivals=rivals
     )
-    values = ends.value.reshape(count, rivals)
-    unit = objective.unit(values.max(axis=1))
     # Of ends equally high, prefer a verified one.
-    best = (values + 1e-7 * np.reshape(unit, (-1, 1)) * ends.converged.reshape(count, rivals)).argmax(axis=1)
-    level = values.max(axis=1) - _SAME_HEIGHT * unit
-    agreed = (ends.joined.reshape(count, rivals) | (values > level[:, None])).all(axis=1)
-    return ends.take(best + rivals * np.arange(count)), agreed
+    merit = ends.value + ends.converged * max(1e-5, tolerance) * np.nan_to_num(objective.unit(ends.value), posinf=0)
+    return ends.take(merit.reshape(count, rivals).argmax(axis=1) + rivals * np.arange(count))
 
 
 def keep_better(solution: Solution, at: Array, other: Solution) -> None:
@@ -43,44 +44,104 @@ def keep_better(solution: Solution, at: Array, other: Solution) -> None:
     solution.put(at[higher], other.take(higher))
 
 
-def _from_scratch(problem: Problem, penalty: Array | None, tolerance: float, max_iter: int) -> tuple[Solution, Array]:
-    objective, owners = _objective(problem, penalty), np.arange(problem.n_problems)
-    guess = first_guess(problem, penalty)
+def _from_scratch(problem: Problem, penalty: Array | None, tolerance: float, max_iter: int) -> Solution:
+    objective, starts = _objective(problem, penalty), first_guess(problem, penalty)
     if problem.family.is_mixture:
-        return compete(objective, MixtureStarts(problem, owners, guess).typical(), owners, tolerance, max_iter)
-    solution = maximise(objective, guess, tolerance=tolerance, max_iter=max_iter)
+        starts = MixtureStarts(problem, np.arange(problem.n_problems), starts).first()[:, 0]
+    solution = maximise(objective, starts, tolerance=tolerance, max_iter=max_iter)
     if (failed := np.flatnonzero(~solution.converged)).size:
         again = maximise(objective, flat_guess(problem)[failed], failed, tolerance=tolerance, max_iter=max_iter)
         keep_better(solution, failed, again)
-    return solution, np.ones(len(owners), bool)
+    return solution
 
 
-def _by_way_of_a_sample(
-    problem: Problem, penalty: Array | None, tolerance: float, max_iter: int
-) -> tuple[Solution, Array]:
+def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: float, max_iter: int) -> Solution:
     """Do the early climbing on a sample, where it is cheap."""
     n_rows, enough = problem.totals.n_rows, max(3000, 40 * problem.width)
     share = min(max(enough, n_rows / 16), max(enough, 250_000)) / n_rows
     if share > 0.25 and problem.rows.in_memory:
         return _from_scratch(problem, penalty, tolerance, max_iter)
     sample = problem.on(problem.rows.sample(share))
-    # A weak ridge keeps a level that the sample lacks, or shows only zeros of, near the start.
-    ridge = problem.likelihood.metric[None] * (1e-2 * sample.likelihood.unit(np.ones(1)) * problem.family.unit_free)
-    rough, agreed = _by_way_of_a_sample(sample, ridge + (0 if penalty is None else penalty * min(share, 1)), _ROUGH, max_iter)
+    # A weak ridge keeps a level that the sample lacks, or shows only zeros of, within reach.
+    ridge = problem.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * problem.family.unit_free)
+    rough = _by_way_of_a_sample(sample, ridge + (0 if penalty is None else penalty * min(share, 1)), 1.0, max_iter)
     solution = maximise(_objective(problem, penalty), rough.params, tolerance=tolerance, max_iter=max_iter)
-    if (failed := np.flatnonzero(~solution.converged)).size and not problem.family.is_mixture:
-        keep_better(solution, failed, _from_scratch(problem, penalty, tolerance, max_iter)[0].take(failed))
-    return solution, agreed
+    if (failed := np.flatnonzero(~solution.converged)).size and problem.rows.in_memory:
+        keep_better(solution, failed, _from_scratch(problem, penalty, tolerance, max_iter).take(failed))
+    return solution
 
 
 def find_maximum(
     problem: Problem, penalty: Array | None, tolerance: float, max_iter: int, n_starts: int | None = None
 ) -> Solution:
-    """Return the best solution of each problem. ``n_starts`` forces a search of that size."""
+    """Return the best solution of each problem. ``n_starts`` forces a search of about that size."""
     if problem.n_nodes:
         return _with_random_intercept(problem, penalty, tolerance, max_iter, n_starts)
-    solution, agreed = _by_way_of_a_sample(problem, penalty, tolerance, max_iter)
+    solution = _by_way_of_a_sample(problem, penalty, tolerance, max_iter)
+    if not problem.family.is_mixture or n_starts == 1:
+        return solution
+    # A model that is wrong can have several sharp maxima at any n, so more rows earn no more trust.
+    vagueness = _vagueness(problem, solution) * np.sqrt(max(problem.totals.n_rows / 1000, 1))
+    doubtful = ~(vagueness < _WELL_DETERMINED) | ~solution.converged | (n_starts is not None)
+    owners = np.flatnonzero(doubtful & (problem.totals.zeros > 0) & (problem.totals.response > 0))
+    share = _MOST_ROWS_SEARCHED / problem.totals.n_rows
+    if owners.size and share > 0.8 and problem.rows.in_memory:
+        _search_widely(problem, penalty, solution, owners, tolerance, max_iter, n_starts)
+    elif owners.size:
+        sample = problem.on(problem.rows.sample(share))
+        rough = find_maximum(sample, None if penalty is None else penalty * min(share, 1), _ROUGH, max_iter, n_starts)
+        starts = np.stack([solution.params[owners], rough.params[owners]], axis=1)
+        keep_better(solution, owners, compete(_objective(problem, penalty), starts, owners, tolerance, max_iter))
     return solution
+
+
+def _vagueness(problem: Problem, solution: Solution) -> Array:
+    """Return the standard error of logit π, as a root mean square over the rows and for each coefficient."""
+    likelihood, span = problem.likelihood, problem.spans[1]
+    information = np.nan_to_num(solution.information) / likelihood.unit(solution.value) + 1e-9 * likelihood.metric
+    variance = (solve_each(information, np.eye(problem.width))[:, span, span] * problem.parts[1].gram).sum(axis=(1, 2))
+    return np.sqrt(np.abs(variance) / (span.stop - span.start))
+
+
+def _search_widely(
+    problem: Problem,
+    penalty: Array | None,
+    solution: Solution,
+    owners: Array,
+    tolerance: float,
+    max_iter: int,
+    n_starts: int | None,
+) -> None:
+    """Improve the solutions of some problems in place."""
+    objective, plain, width = _objective(problem, penalty), without_zero_part(problem), len(problem.parts[1].gram)
+    others = np.delete(np.arange(problem.width), problem.spans[1])
+    own_penalty = None if penalty is None else penalty[:, others[:, None], others]
+    counts = maximise(_objective(plain, own_penalty), first_guess(plain, own_penalty)[owners], owners, tolerance=1.0)
+    bases = np.zeros((len(owners), problem.width))
+    bases[:, others] = counts.params
+    before = solution.value[owners]
+    # Inflation that gains much on the plain count model is not outdone by a few zeros in a corner.
+    strong = (before - counts.value) / objective.unit(before) > 8 + 4 * width
+    strong &= (_vagueness(problem, solution)[owners] < _CLEAR) & (n_starts is None)
+    size = min(2 * (width - 1), 12) if n_starts is None else n_starts // 3
+    typical = MixtureStarts(problem, owners, bases).typical()
+    makers = [WideStarts(problem, owners[i : i + 1], bases[i : i + 1]) for i in range(len(owners) * (width > 1))]
+
+    def climb(starts: dict[int, Array]) -> None:
+        for rivals in {own.shape[1] for own in starts.values()}:
+            which = [i for i, own in starts.items() if own.shape[1] == rivals]
+            # The best so far runs along, so that starts which join it or cannot catch it stop early.
+            stack = np.hstack([solution.params[owners[which], None], np.vstack([starts[i] for i in which])])
+            keep_better(solution, owners[which], compete(objective, stack, owners[which], tolerance, max_iter))
+
+    starts = {i: typical[i : i + 1] for i in range(len(owners))}
+    for i, maker in enumerate(makers if size else []):
+        few = strong[i] and problem.totals.n_rows <= 2000
+        starts[i] = maker.few() if few else np.hstack([starts[i], maker.many(min(size, 5) if strong[i] else size)])
+    climb(starts)
+    if width > 2 and size:
+        steep = (solution.value[owners] > before + _SAME_HEIGHT) | (_vagueness(problem, solution)[owners] > 2)
+        climb({i: makers[i].around(solution.params[owners[i]], size) for i in np.flatnonzero(steep).tolist()})
 
 
 def _with_random_intercept(
@@ -97,7 +158,7 @@ def _with_random_intercept(
     if problem.family.has_alpha:
         starts[..., -1] = np.maximum(0.7 * np.abs(starts[..., -1]), 0.1)
     starts = np.concatenate([starts, np.full((*starts.shape[:2], 1), 0.6)], axis=2)
-    return compete(_objective(problem, penalty), starts, owners, tolerance, max_iter)[0]
+    return compete(_objective(problem, penalty), starts, owners, tolerance, max_iter)
 
 
 def with_enough_nodes(problem: Problem, solution: Solution, penalty: Array | None, max_iter: int) -> tuple[Problem, Solution]:

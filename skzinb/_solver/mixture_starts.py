@@ -1,0 +1,168 @@
+"""Starts that cover the ways in which a zero-inflated likelihood's maxima differ.
+
+They are built from the rows in whitened coordinates, so they do not depend on the columns' units.
+Every array of starts has the shape (problems, starts, p).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from skzinb._core import Array
+from skzinb._families import Count
+from skzinb._solver.likelihood import alpha_of, root_of
+from skzinb._solver.problem import Problem
+from skzinb._solver.rows import Block, of_owners
+
+
+def _mean_part(block: Block) -> Block:
+    return replace(block, designs=block.designs[:1], offsets=block.offsets[:1])
+
+
+def without_zero_part(problem: Problem) -> Problem:
+    """Return the plain count model that a mixture becomes at π = 0, with no penalty."""
+    family = Count(problem.family.has_alpha)
+    return replace(problem, family=family, rows=problem.rows.transform(_mean_part), parts=problem.parts[:1], ranks=())
+
+
+class MixtureStarts:
+    """Starts for some problems of a stack, around ``base``: their parameters with no zero part."""
+
+    def __init__(self, problem: Problem, owners: Array, base: Array) -> None:
+        self.problem, self.owners, self.base = problem, owners, base
+        self.block = problem.rows.local("the search for starts").whole
+        self.zero = of_owners(self.block.y, owners) == 0
+        self.zero_share = (problem.totals.zeros / problem.totals.weight)[owners].clip(0.01, 0.99)
+        self.whiteners = [problem.likelihood.whitener[span, span] for span in problem.spans]
+        self.shares = self.block.filled(self.block.weights) / self.block.filled(self.block.weights).sum()
+        self.level = self._project(1, np.ones((1, self.block.n_rows)))[0]
+
+    def _project(self, part: int, values: Array) -> Array:
+        """Return least-squares coefficients for each row of ``values``."""
+        return self.block.designs[part].transpose_dot(values * self.shares) @ self.whiteners[part] @ self.whiteners[part].T
+
+    def _assemble(self, zero_coefficients: Array, alpha_factor: Any, *, keep_mean: bool = False) -> Array:
+        problem = self.problem
+        out = np.repeat(self.base[:, None], zero_coefficients.shape[-2], axis=1)
+        out[..., problem.spans[1]] = zero_coefficients
+        if keep_mean and not problem.family.marginal:
+            logit = self.block.designs[1].dot(zero_coefficients.reshape(-1, zero_coefficients.shape[2]))
+            lift = self._project(0, np.log(1 + np.exp(np.minimum(logit, 2))))
+            out[..., problem.spans[0]] += lift.reshape(*out.shape[:2], -1)
+        if problem.family.has_alpha:
+            out[..., -1] = root_of(np.maximum(alpha_of(out[..., -1]), 0.01) * alpha_factor)
+        return out
+
+    def _trend(self) -> Array:
+        """Return the slopes of logit π that would explain the zeros beyond those of the counts."""
+        mean = np.exp(_mean_part(self.block).predictors(self.base)[0].clip(max=300))
+        share = 0.7 * self.zero_share[:, None]
+        counted_zero = 1 / (1 + mean / (2 * (1 - share))) ** 2
+        excess = (self.zero - counted_zero) * (1 - counted_zero)
+        reach = (1 - counted_zero) ** 2
+        total = (reach @ self.shares)[:, None]
+        level = ((excess @ self.shares)[:, None] / total).clip(0.3 * share, 1.3 * share)
+        slopes = self._project(1, (excess - level * reach) / (total * (level * (1 - level)).clip(min=0.15)))
+        return special.logit(level) * self.level + slopes
+
+    def first(self) -> Array:
+        """Return the start that the moments suggest."""
+        return self._assemble(self._trend()[:, None], 0.4, keep_mean=True)
+
+    def typical(self) -> Array:
+        """Return starts with no trend in π: most zeros structural and little α, and the reverse."""
+        levels = special.logit(self.zero_share[:, None] * [0.9, 0.2])[..., None] * self.level
+        return self._assemble(levels, np.array([0.15, 1.0]), keep_mean=True)
+
+
+class WideStarts(MixtureStarts):
+    """Starts with the inflation at one side of the zero part's columns, for a single problem.
+
+    With weak inflation the highest maximum is often a step: π is 1 beyond a plane that has only
+    zeros behind it, and 0 elsewhere. A plane can be scored without fitting, by the likelihood that
+    the plain count model loses on those zeros, so thousands are screened and the best are climbed.
+    """
+
+    def __init__(self, problem: Problem, owner: Array, base: Array) -> None:
+        super().__init__(problem, owner, base)
+        self.rng = np.random.default_rng(0)
+        block, zero = self.block, self.zero[0]
+        eta = _mean_part(block).predictors(base)
+        value = Count(problem.family.has_alpha).derivatives(np.zeros((1, 1)), eta, problem.likelihood.alpha(base)).value
+        # Zeros in a fixed order, so that the draws below do not depend on the order of the rows.
+        surprise = (-value[0] * self.shares)[zero]
+        order = np.argsort(-surprise, kind="stable")
+        self.surprise = surprise[order].astype(np.float32)
+        self.centre = block.designs[1].transpose_dot(self.shares[None])[0] @ self.whiteners[1]
+        points = (block.designs[1].dot(self.whiteners[1].T) - self.centre[:, None]).astype(np.float32)
+        self.zeros, self.positives = points[:, zero][:, order], points[:, ~zero]
+
+    def _unit(self, directions: Array) -> Array:
+        directions = directions - np.outer(directions @ self.centre, self.centre) * (self.centre @ self.centre > 0.999)
+        length = np.linalg.norm(directions, axis=1, keepdims=True)
+        return (directions / length)[length[:, 0] > 1e-5].astype(np.float32)
+
+    def _columns(self) -> Array:
+        own = self._unit(self.problem.parts[1].gram @ self.whiteners[1])
+        return np.vstack([own, -own])
+
+    def _toward_zeros(self, count: int) -> Array:
+        """Return directions that point at one, two or three surprising and outlying zeros."""
+        appeal = (self.surprise * (self.zeros**2).sum(axis=0)).astype(float) + 1e-30
+        picks = self.rng.choice(len(appeal), (3, count), p=appeal / appeal.sum())
+        mix = self.rng.random((3, count, 1)) * (np.arange(3)[:, None] <= np.arange(count) % 3)[..., None]
+        return self._unit((self.zeros.T[picks] * mix).sum(axis=0))
+
+    def _gain(self, directions: Array, softness: float) -> Array:
+        beyond = directions @ self.zeros
+        beyond -= (directions @ self.positives).max(axis=1, keepdims=True)
+        beyond *= np.float32(1 / softness)
+        return np.clip(beyond, -1, 0, out=beyond) @ self.surprise + self.surprise.sum()
+
+    def _best(self, directions: Array, softness: float, count: int, likeness: float) -> Array:
+        ranked = directions[np.argsort(-self._gain(directions, softness), kind="stable")]
+        chosen = []
+        while len(ranked) and len(chosen) < count:
+            chosen.append(ranked[0])
+            ranked = ranked[ranked @ ranked[0] < likeness]
+        return np.array(chosen).reshape(-1, len(self.centre))
+
+    def _planes(self, count: int) -> Array:
+        """Screen directions, then refine the best by ever smaller random moves."""
+        tries = int(np.clip(12_000 / self.block.n_rows, 10, 60)) * count
+        if len(self.centre) <= 2:
+            return self._best(self._columns(), 0.5, count, 0.9)
+        planes = self._best(np.vstack([self._columns(), self._toward_zeros(tries)]), 0.5, count, 0.9)
+        for size in (0.5, 0.3, 0.15) if count > 2 else ():
+            moves = self._toward_zeros(tries)
+            moves *= self.rng.normal(0, size, (len(moves), 1))
+            planes = np.vstack([planes, self._unit(planes[np.arange(len(moves)) % len(planes)] + moves)])
+            planes = self._best(planes, size / 2, count, 0.9)
+        return planes
+
+    def _ramps(self, directions: Array, slope: float, share: float) -> Array:
+        """Return starts whose logit π rises along each direction, and is -2 past a share of the positives."""
+        edges = np.quantile(directions @ self.positives, share, axis=1) + 2 / slope
+        offsets = (edges + directions @ self.centre)[:, None] * self.level
+        return self._assemble(slope * (directions @ self.whiteners[1].T - offsets)[None], 0.8)
+
+    def few(self) -> Array:
+        """Return starts at the two most promising planes."""
+        return self._ramps(self._planes(2), 4, 0.9)
+
+    def many(self, count: int) -> Array:
+        """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
+        planes = self._planes(count)
+        others = self._best(np.vstack([self._columns(), self._toward_zeros(count // 2)]), 1.0, count, 0.99)
+        return np.hstack([self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)])
+
+    def around(self, params: Array, count: int) -> Array:
+        """Return starts near a steep fit, whose neighbours differ by a few zeros."""
+        direction = self._unit((params[self.problem.spans[1]] @ self.problem.parts[1].gram @ self.whiteners[1])[None])
+        moves = self._toward_zeros(count)
+        near = self._unit(direction + moves * self.rng.normal(0, 0.4, (len(moves), 1))) if len(direction) else moves
+        return np.hstack([self._ramps(self._planes(count), 15, 0.99), self._ramps(near, 10, 0.98)])
