@@ -133,7 +133,9 @@ class Design:
 
     def _sparse_cross(self, other: Design, w: Array) -> tuple[Array, Array, Array]:
         right = other.sparse
-        scaled = sp.csr_array((right.data * np.repeat(w, np.diff(right.indptr)), right.indices, right.indptr), right.shape)
+        scaled = sp.csr_array(
+            (right.data * np.repeat(w, np.diff(right.indptr)), right.indices, right.indptr), right.shape
+        )
         product = (self._sparse_transpose.tocsr() @ scaled).tocoo()
         return product.row, product.col, product.data
 

@@ -19,7 +19,7 @@ from skzinb._core.options import check_choice, check_level, check_whole
 from skzinb._core.threads import numerics
 from skzinb._estimators.prediction import Prediction, comparable_deviance
 from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint, observe
-from skzinb._estimators.sources import InMemory, is_partitioned, source_of
+from skzinb._estimators.sources import InMemory, Source, is_partitioned, source_of
 from skzinb._estimators.variance import check_variance_options, estimate_covariance
 from skzinb._families import Family
 from skzinb._features.matrix import ModelMatrix
@@ -71,6 +71,28 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             unit = float(np.average(weights, weights=frequency))
         return Reader(roles, tuple(matrices), {}, unit).with_levels(sample, "random_intercept")
 
+    def _n_starts(self) -> int | None:
+        n_starts = getattr(self, "n_starts", "auto")
+        return None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
+
+    def _problem(self, family: Family, source: Source) -> tuple[Reader, Problem, Array]:
+        """Return the reader, the problem and the rows' fingerprint."""
+        roles = source.roles
+        check_whole("max_iter", self.max_iter, 1)
+        check_variance_options(self.cov_type, family, roles)
+        if roles.exposure is not None and not family.has_log_link:
+            raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
+        reader = self._learn(family, roles, source.sample)
+        if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
+            raise ValueError(f"random_intercept={roles.random_intercept!r} needs at least two groups.")
+        rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
+        problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes)
+        return reader, problem, rows.sum(fingerprint)
+
+    def _result_of(self, problem: Problem, fit: Fit, source: Source, reader: Reader) -> Result:
+        covariance = estimate_covariance(self, problem, fit, source, reader)
+        return Result(fit, covariance, reader.matrices, source.roles.random_intercept)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the highest maximum of the likelihood.
 
@@ -94,26 +116,13 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             If the best fit is a limit or columns are aliased.
         """
         family = self._family()
-        check_whole("max_iter", self.max_iter, 1)
-        n_starts = getattr(self, "n_starts", "auto")
-        n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
         with numerics():
             source = source_of(self, family, X, y, sample_weight)
-            roles = source.roles
-            check_variance_options(self.cov_type, family, roles)
-            if roles.exposure is not None and not family.has_log_link:
-                raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
-            reader = self._learn(family, roles, source.sample)
-            if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
-                raise ValueError(f"random_intercept={roles.random_intercept!r} needs at least two groups.")
-            rows = source.rows(reader)
-            n_nodes = 0 if roles.random_intercept is None else NODE_COUNTS[0]
-            problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes)
-            intercept = reader.matrices[0].has_intercept
-            fit = fitting.fit(problem, intercept=intercept, max_iter=self.max_iter, n_starts=n_starts)
-            covariance = estimate_covariance(self, problem, fit, source, reader)
-            self._reader, self._result = reader, Result(fit, covariance, reader.matrices, roles.random_intercept)
-            self._fingerprints = [rows.sum(fingerprint)]
+            reader, problem, known = self._problem(family, source)
+            intercept, roles = reader.matrices[0].has_intercept, source.roles
+            fit = fitting.fit(problem, intercept=intercept, max_iter=self.max_iter, n_starts=self._n_starts())
+            self._reader, self._result = reader, self._result_of(problem, fit, source, reader)
+            self._fingerprints = [known]
             if isinstance(source, InMemory) and source.seen.keep is not None and sample_weight is not None:
                 # A scorer may be handed the training rows without their weights.
                 with suppress(ValueError):
@@ -165,6 +174,16 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             _warn(" ".join([NOT_CONVERGED, *findings]), ConvergenceWarning)
         elif findings:
             _warn(" ".join(findings), BoundaryWarning)
+
+    @property
+    def _title(self) -> str:
+        return self._result.title
+
+    def _matrices(self) -> tuple[ModelMatrix, ...]:
+        return self._reader.matrices
+
+    def _columns_read(self) -> set[str]:
+        return set(vars(self._reader.roles).values()).union(*(matrix.variables for matrix in self._matrices()))
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
@@ -249,7 +268,9 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             prediction = self._prediction(table)
             interval = prediction.confidence_interval if kind == "confidence" else prediction.prediction_interval
             columns = prediction.mean(), *interval(self._result.covariance, level)
-        return pd.DataFrame(dict(zip(("estimate", "std_error", "ci_low", "ci_high"), columns, strict=True)), table.index)
+        return pd.DataFrame(
+            dict(zip(("estimate", "std_error", "ci_low", "ci_high"), columns, strict=True)), table.index
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D², the share of the deviance that the model explains.
@@ -308,7 +329,9 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         result = self._result
         labels, known = pd.MultiIndex.from_arrays(result.labels, names=["part", "term"]), result.fit.estimable
-        return pd.DataFrame(np.where(np.outer(known, known), result.covariance.of(np.eye(len(known))), np.nan), labels, labels)
+        return pd.DataFrame(
+            np.where(np.outer(known, known), result.covariance.of(np.eye(len(known))), np.nan), labels, labels
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_result")

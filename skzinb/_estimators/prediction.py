@@ -123,8 +123,7 @@ class Prediction:
 
     def loglik(self, y: Array) -> Array:
         """Return each row's log-likelihood."""
-        distribution = self.distribution()
-        return distribution.loglik(y) if hasattr(distribution, "loglik") else log_probability(distribution, y)
+        return log_probability(self.distribution(), y)
 
     def sensitivities(self, quantity: Callable[[Prediction], Array]) -> list[Array]:
         """Return the derivatives of a row-wise quantity in each predictor and then each scalar."""

@@ -92,7 +92,12 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
             keep &= amounts > 0
     if (exposure := roles.amounts("exposure", table)) is not None:
         cure = "No exposure can give no events: correct those rows or drop them."
-        refuse_rows(keep & (exposure == 0) & (values != 0), f"The exposure {roles.exposure!r}", f"is 0 while {subject} is not", cure)
+        refuse_rows(
+            keep & (exposure == 0) & (values != 0),
+            f"The exposure {roles.exposure!r}",
+            f"is 0 while {subject} is not",
+            cure,
+        )
         keep &= exposure > 0
     if not keep.all():
         table, values, frequency = table.take(keep), values[keep], None if frequency is None else frequency[keep]
@@ -181,7 +186,9 @@ def fingerprint(block: Block) -> Array:
     y = block.y[0]
     probes = np.array([np.ones_like(y), y / (1 + np.abs(y))])
     extras = [values for values in (y, probes[1], block.offsets[0], block.trials) if values is not None]
-    sums = [probes @ values for values in (probes[0], *extras)] + [design.transpose_dot(probes).T for design in block.designs]
+    sums = [probes @ values for values in (probes[0], *extras)] + [
+        design.transpose_dot(probes).T for design in block.designs
+    ]
     return np.vstack(sums)
 
 

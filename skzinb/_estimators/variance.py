@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from skzinb._core.options import check_choice
 from skzinb._estimators.reading import Reader, Roles
 from skzinb._estimators.sources import InMemory, Source
@@ -14,7 +12,6 @@ from skzinb._report.bootstrap import bootstrap_covariance
 from skzinb._report.covariance import COV_TYPES, Covariance, model_covariance, sandwich_covariance
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
-from skzinb._solver.statistics import pearson_sum
 
 _USES = {"cluster": ("cluster", "survey", "bootstrap"), "strata": ("survey", "bootstrap")}
 
@@ -25,7 +22,9 @@ def check_variance_options(cov_type: str, family: Family, roles: Roles) -> None:
     for role, users in _USES.items():
         if getattr(roles, role) is not None and cov_type not in users:
             choices = " or ".join(map(repr, users))
-            raise ValueError(f"cov_type={cov_type!r} would ignore {role}={getattr(roles, role)!r}. Set it to {choices}.")
+            raise ValueError(
+                f"cov_type={cov_type!r} would ignore {role}={getattr(roles, role)!r}. Set it to {choices}."
+            )
     if cov_type == "cluster" and roles.cluster is None:
         raise ValueError("cov_type='cluster' needs cluster=, the column of X that says which rows belong together.")
     if cov_type == "survey" and (roles.weights, roles.strata, roles.cluster) == (None, None, None):

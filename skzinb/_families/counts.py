@@ -56,7 +56,9 @@ class Count(Family):
     def explanation(self) -> list[str]:
         if not self.has_alpha:
             return []
-        return ["alpha is the overdispersion: a count with mean mu has variance mu + alpha mu^2 (R's theta is 1 / alpha)."]
+        return [
+            "alpha is the overdispersion: a count with mean mu has variance mu + alpha mu^2 (R's theta is 1 / alpha)."
+        ]
 
     def _alpha(self, dispersion: Any) -> Any:
         return dispersion if self.has_alpha else 0.0

@@ -30,6 +30,8 @@ def _quiet(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def log_probability(distribution: Any, y: Array) -> Array:
     """Return the log mass or log density of y, whichever the distribution has."""
+    if isinstance(distribution, CountDistribution):
+        return distribution.loglik(y)
     discrete = hasattr(getattr(distribution, "dist", distribution), "logpmf")
     return distribution.logpmf(y) if discrete else distribution.logpdf(y)
 
@@ -129,15 +131,15 @@ class CountDistribution(Discrete):
     def logpmf(self, k: ArrayLike) -> Array:
         """Return log P(Y = k)."""
         k = np.asarray(k, float)
-        return np.where((k >= 0) & (k == np.floor(k)), self.loglik(np.maximum(k, 0)), -np.inf)
+        return np.where(k == np.floor(k), self.loglik(k), -np.inf)
 
     @_quiet
     def loglik(self, y: Array) -> Array:
         """Return ``logpmf`` continued to non-integer y through the gamma function."""
-        y = np.atleast_1d(y)
+        impossible, y = np.less(y, 0), np.maximum(np.atleast_1d(y), 0)
         value = count_derivatives(y, self._log_mu, self._alpha).value
         value = value + saturated_poisson(y) + overdispersion_terms(y, self._alpha)[0]
-        return np.where(y == 0, self._log_zero, self._log_share + value)
+        return np.where(impossible, -np.inf, np.where(y == 0, self._log_zero, self._log_share + value))
 
     def _count_tail(self, k: Array, *, upper: bool) -> Array:
         k, mu, alpha = np.broadcast_arrays(np.floor(k).clip(0, 1e300) + 1, self._mu, self._alpha)

@@ -174,7 +174,7 @@ def _evaluate(node: ast.expr, table: Table, scalings: Scalings) -> Any:
         case ast.Call(args=[argument], keywords=[]) if function_name(node) in SCALERS:
             shift, divisor = scalings[identity(node)]
             return (value(argument) - shift) / divisor
-        case ast.Call(args=arguments, keywords=[]) if (function := FUNCTIONS.get(function_name(node) or "")):
+        case ast.Call(args=arguments, keywords=[]) if function := FUNCTIONS.get(function_name(node) or ""):
             # A ufunc would take one more argument as the array to overwrite.
             if len(arguments) != getattr(function, "nin", len(arguments)):
                 raise TypeError(f"{function_name(node)} takes {function.nin} argument(s)")  # type: ignore[attr-defined]

@@ -16,7 +16,7 @@ from skzinb._features.expressions import Scalings, column_name, function_name, i
 from skzinb._features.formula import Written
 from skzinb._features.levels import check_levels, sort_levels
 from skzinb._features.limits import MAX_DEGREE
-from skzinb._features.sample import Sample
+from skzinb._features.sample import Sample, basis_values
 from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
 from skzinb._features.table import Labels, Table
 
@@ -72,14 +72,7 @@ class Spline(Number):
         return [f"{self.name}[{j + 1}]" for j in range(len(self.means))]
 
     def values(self, table: Table, scalings: Scalings) -> Array:
-        key = _basis_key(self.node, self.basis)
-        if key not in table.cache:
-            table.cache[key] = self.basis(expressions.numbers(self.node, table, scalings))
-        return table.cache[key][:-1] - self.means[:, None]
-
-
-def _basis_key(node: ast.expr, basis: Basis) -> tuple[Any, ...]:
-    return "basis", identity(node), basis
+        return basis_values(self.node, table, scalings, self.basis)[:-1] - self.means[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,10 +205,8 @@ class FactorLearner:
         penalised = function == "s"
         options = with_arguments(SMOOTH_DEFAULTS if penalised else self.options, text, _arguments(node))
         basis = place_knots(text, values, frequency, options, self.sample.n / groups, penalised=penalised)
-        key, cache = _basis_key(node.args[0], basis), self.sample.table.cache
-        if key not in cache:
-            cache[key] = basis(values)
-        return Spline(text, node.args[0], basis, _means(cache[key][:-1], frequency), penalised)
+        means = self.sample.basis_means(node.args[0], self.scalings, basis)
+        return Spline(text, node.args[0], basis, means[:-1], penalised)
 
     def _category(self, text: str, node: ast.expr) -> Category:
         inner = _unwrapped(node, "C") or node
@@ -229,10 +220,6 @@ class FactorLearner:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
             levels.insert(0, levels.pop(levels.index(reference)))
         return Category(text, inner, tuple(levels))
-
-
-def _means(rows: Array, frequency: Array | None) -> Array:
-    return rows.mean(axis=1) if frequency is None else rows @ frequency / frequency.sum()
 
 
 def _reference(text: str, call: ast.Call) -> Any:

@@ -99,7 +99,9 @@ def _parse(formula: str, free: tuple[str, ...]) -> Terms:
         for factor in term.factors:
             method = factor.eval_method.value
             if method != "literal":
-                factors.append(Written(factor.expr, ast.Name(factor.expr) if method == "lookup" else parse(factor.expr)))
+                factors.append(
+                    Written(factor.expr, ast.Name(factor.expr) if method == "lookup" else parse(factor.expr))
+                )
             elif factor.expr != "1":
                 raise ValueError(f"To multiply by {factor.expr} in a formula, write I({factor.expr} * x).")
         terms.append(tuple(factors))

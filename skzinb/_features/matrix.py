@@ -40,7 +40,9 @@ class Piece:
     @cached_property
     def labels(self) -> list[list[str]]:
         return [
-            [f"{f.name}[{'T.' * skip}{level}]" for level in f.levels[skip:]] if isinstance(f, Category) else f.column_names
+            [f"{f.name}[{'T.' * skip}{level}]" for level in f.levels[skip:]]
+            if isinstance(f, Category)
+            else f.column_names
             for f, skip in zip(self.factors, self.skips, strict=True)
         ]
 
@@ -94,10 +96,6 @@ class Term:
     def is_curve(self) -> bool:
         return any(isinstance(factor, Spline) for factor in self.factors)
 
-    @property
-    def variables(self) -> list[str]:
-        return list(dict.fromkeys(name for factor in self.factors for name in columns_in(factor.node)))
-
 
 @dataclass(frozen=True, eq=False)
 class ModelMatrix:
@@ -139,6 +137,11 @@ class ModelMatrix:
     @cached_property
     def names(self) -> list[str]:
         return [name for piece in self.pieces for name in piece.names]
+
+    @property
+    def variables(self) -> set[str]:
+        """The columns of X that the formula reads."""
+        return {name for term in self.terms for factor in term.factors for name in columns_in(factor.node)}
 
     @property
     def width(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings
+from skzinb._features.splines import Basis
 from skzinb._features.table import Table
 
 
@@ -39,15 +40,15 @@ class Sample:
             return list(levels)
         return [level for level, count in zip(levels, np.bincount(codes, minlength=len(levels)), strict=True) if count]
 
+    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
+        """Return the mean of each basis function."""
+        rows = basis_values(node, self.table, scalings, basis)
+        return rows.mean(axis=1) if self.frequency is None else rows @ self.frequency / self.n
 
-def quantiles(values: Array, frequency: Array | None, shares: Array) -> Array:
-    """Return the usual interpolated quantiles of the values repeated by their frequencies."""
-    if frequency is None:
-        return np.interp(shares * (len(values) - 1), np.arange(len(values)), np.sort(values))
-    order = np.argsort(values)
-    ends = np.cumsum(frequency[order] / min(frequency.mean(), 1))
-    position = shares * (ends[-1] - 1)
-    below = np.floor(position)
-    low, high = (values[order[np.searchsorted(ends, at, "right").clip(max=len(ends) - 1)]] for at in (below, below + 1))
-    out = low + (position - below) * (high - low)
-    return np.where(shares == 1, values.max(), np.where(shares == 0, values.min(), out))
+
+def basis_values(node: ast.expr, table: Table, scalings: Scalings, basis: Basis) -> Array:
+    """Evaluate a basis once for a table, however many terms and parts use it."""
+    key = expressions.identity(node), basis, tuple(scalings.values())
+    if key not in table.cache:
+        table.cache[key] = basis(expressions.numbers(node, table, scalings))
+    return table.cache[key]

@@ -14,7 +14,6 @@ from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
 from skzinb._core.threads import thread_map
 from skzinb._features.limits import MAX_DEGREE, MAX_KNOTS
-from skzinb._features.sample import quantiles
 
 _ROWS_AT_ONCE = 16_384
 
@@ -39,7 +38,9 @@ class SplineOptions:
             check_choice("knots", self.knots, ("quantile", "uniform"))
         else:
             positions = np.ravel(np.asarray(self.knots, float))
-            if not (2 <= len(positions) <= MAX_KNOTS and np.isfinite(positions).all() and np.all(np.diff(positions) > 0)):
+            if not (
+                2 <= len(positions) <= MAX_KNOTS and np.isfinite(positions).all() and np.all(np.diff(positions) > 0)
+            ):
                 raise ValueError(f"knots must be 2 to {MAX_KNOTS} increasing positions, both ends included.")
         if self.period is not None and not (isinstance(self.period, int | float) and self.period > 0):
             raise ValueError(f"period must be a positive number, not {self.period!r}.")
@@ -144,6 +145,19 @@ def place_knots(
     if periodic and len(knots) <= options.degree + 1:
         raise ValueError(f"{name} is cyclic and needs at least {options.degree + 2} distinct knots. Raise n_knots.")
     return basis
+
+
+def quantiles(values: Array, frequency: Array | None, shares: Array) -> Array:
+    """Return the usual interpolated quantiles of the values repeated by their frequencies."""
+    if frequency is None:
+        return np.interp(shares * (len(values) - 1), np.arange(len(values)), np.sort(values))
+    order = np.argsort(values)
+    ends = np.cumsum(frequency[order] / min(frequency.mean(), 1))
+    position = shares * (ends[-1] - 1)
+    below = np.floor(position)
+    low, high = (values[order[np.searchsorted(ends, at, "right").clip(max=len(ends) - 1)]] for at in (below, below + 1))
+    out = low + (position - below) * (high - low)
+    return np.where(shares == 1, values.max(), np.where(shares == 0, values.min(), out))
 
 
 def _mostly_outside(values: Array, knots: Array) -> bool:

@@ -175,6 +175,12 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
                 raise ValueError("input_features is not equal to feature_names_in_.")
         return np.array([*self._matrix.names[self._matrix.has_intercept :], *self._passed], object)
 
+    def _matrices(self) -> tuple[ModelMatrix, ...]:
+        return (self._matrix,)
+
+    def _columns_read(self) -> set[str]:
+        return self._matrix.variables | set(self._passed)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

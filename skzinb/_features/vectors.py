@@ -24,19 +24,22 @@ def read_vector(values: Any, role: str, table: Table) -> Array:
     values = as_series(values)
     subject = describe(values, role)
     if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
-        _check_index(values.index, subject, table)
+        check_index(values.index, subject, table)
     if not isinstance(values, pd.Series):
         array = np.asarray(values)
         if array.ndim != 1 and role != "y":
             raise ValueError(f"{role} must have one value for each row of X, not the shape {array.shape}.")
         values = array if array.ndim == 1 else column_or_1d(array, warn=True)
     if len(values) != table.n_rows:
-        raise ValueError(f"X has {table.n_rows} rows, but {subject} has {len(values)}: inconsistent numbers of samples.")
+        raise ValueError(
+            f"X has {table.n_rows} rows, but {subject} has {len(values)}: inconsistent numbers of samples."
+        )
     plain = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
     return check_finite(np.asarray(values, float) if plain else numbers_of(pd.Series(values), subject), subject)
 
 
-def _check_index(index: pd.Index, subject: str, table: Table) -> None:
+def check_index(index: pd.Index, subject: str, table: Table) -> None:
+    """Refuse pandas objects whose rows may be in another order than those of X."""
     if table.index is not None and not index.equals(table.index):
         raise ValueError(
             f"The index of {subject} differs from that of X, so their rows may not match. Align them with "
@@ -50,7 +53,9 @@ def read_frequency(sample_weight: Any, table: Table) -> Array | None:
         return None
     scalar = isinstance(sample_weight, int | float)
     values = read_vector(np.full(table.n_rows, sample_weight) if scalar else sample_weight, "sample_weight", table)
-    refuse_rows(values < 0, describe(sample_weight, "sample_weight"), "is negative", "Weights must be 0 or more.", values)
+    refuse_rows(
+        values < 0, describe(sample_weight, "sample_weight"), "is negative", "Weights must be 0 or more.", values
+    )
     return values
 
 

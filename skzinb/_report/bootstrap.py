@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._core.design import Design
+from skzinb._report.covariance import Covariance
 from skzinb._report.sampling import Resampler, in_batches, unit_codes
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
 from skzinb._solver.refit import Refits, refit, restack
-from skzinb._solver.rows import Block
-from skzinb._solver.scores import RowScores, expected_bread
-from skzinb._solver.statistics import pearson_sum
 from skzinb.exceptions import ResamplingWarning, _warn
-
-from skzinb._report.covariance import Covariance
 
 
 def open_parameters(refits: Refits, fit: Fit) -> Array:
@@ -43,7 +37,9 @@ def _bootstrap_batch(
     return refits.params, open_parameters(refits, fit)
 
 
-def bootstrap_draws(problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None, *, survey: bool = False) -> tuple[Array, Array]:
+def bootstrap_draws(
+    problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None, *, survey: bool = False
+) -> tuple[Array, Array]:
     """Return the parameters of each resample, and which of them are without an estimate."""
     resampler = Resampler.of(problem.rows.local("the bootstrap").whole, survey=survey)
     batch = partial(_bootstrap_batch, problem, fit, resampler)
@@ -52,7 +48,9 @@ def bootstrap_draws(problem: Problem, fit: Fit, n_resamples: int, random_state: 
     return draws, lost
 
 
-def bootstrap_covariance(problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None) -> Covariance:
+def bootstrap_covariance(
+    problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None
+) -> Covariance:
     """Return the covariance of the estimates over resamples of rows or clusters."""
     block = problem.rows.local("the bootstrap").whole
     units = unit_codes(block)

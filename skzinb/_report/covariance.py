@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._report.sampling import Resampler, in_batches, unit_codes
+from skzinb._report.sampling import unit_codes
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
-from skzinb._solver.refit import Refits, refit, restack
 from skzinb._solver.rows import Block
 from skzinb._solver.scores import RowScores, expected_bread
-from skzinb._solver.statistics import pearson_sum
-from skzinb.exceptions import ResamplingWarning, _warn
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3", "cluster", "survey")
 COV_TYPES = ("model", "quasi", *SANDWICHES, "bootstrap")
@@ -41,7 +37,7 @@ class Covariance:
     inner: Array
     combinations: Array | None
     kind: str = "model"
-    df: float = np.inf
+    df: Any = np.inf
     description: str = "model-based"
 
     def _pull(self, contrasts: Array) -> Array:
@@ -65,13 +61,15 @@ class Covariance:
         working = design.recombine(self.combinations[span][:, own])
         return np.sqrt(working.row_forms(self.inner[np.ix_(own, own)]).clip(min=0))
 
-    def critical(self, level: float) -> float:
+    def critical(self, level: float) -> Any:
         """Return the multiplier of a two-sided interval."""
-        return float(special.ndtri((1 + level) / 2) if np.isinf(self.df) else special.stdtrit(self.df, (1 + level) / 2))
+        share = (1 + level) / 2
+        return np.where(np.isinf(self.df), special.ndtri(share), special.stdtrit(np.minimum(self.df, 1e10), share))[()]
 
     def p_values(self, statistics: Array) -> Array:
         """Return two-sided p-values."""
-        return 2 * (special.ndtr(-np.abs(statistics)) if np.isinf(self.df) else special.stdtr(self.df, -np.abs(statistics)))
+        lower = -np.abs(statistics)
+        return 2 * np.where(np.isinf(self.df), special.ndtr(lower), special.stdtr(np.minimum(self.df, 1e10), lower))
 
     def wald(self, contrasts: Array, differences: Array) -> tuple[float, int, float]:
         """Return the χ² (or with finite ``df`` the F) statistic, its degrees of freedom and p-value."""
@@ -106,7 +104,9 @@ def model_covariance(fit: Fit, kind: str = "model", scale: float | None = None) 
 def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array | None = None) -> Covariance:
     """Return one of the ``SANDWICHES``. ``idle_units`` counts, by stratum, a survey's units without rows."""
     hat = expected_bread(problem, fit.working, fit.penalty) if kind in _LEVERAGE_POWERS else None
-    working, df, description = sandwich(problem, fit.working, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units)
+    working, df, description = sandwich(
+        problem, fit.working, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units
+    )
     if fit.penalty is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working + fit.scale * fit.bread @ fit.penalty @ fit.bread + fit.smoothing_covariance
@@ -118,7 +118,14 @@ def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array
 
 
 def sandwich(
-    problem: Problem, working: Array, bread: Array, kind: str, n_params: float, hat: Array | None = None, owner: int = 0, idle_units: Array | None = None
+    problem: Problem,
+    working: Array,
+    bread: Array,
+    kind: str,
+    n_params: float,
+    hat: Array | None = None,
+    owner: int = 0,
+    idle_units: Array | None = None,
 ) -> tuple[Array, float, str]:
     """Return a sandwich covariance in working parameters, the design's degrees of freedom and a description.
 
@@ -135,7 +142,11 @@ def sandwich(
     if codes.size:
         # A cluster may span blocks.
         _, first, index = np.unique(codes, return_index=True, return_inverse=True)
-        strata, counts, sums = strata[first], counts[first], Design(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0]
+        strata, counts, sums = (
+            strata[first],
+            counts[first],
+            Design(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0],
+        )
     n_units = counts.sum()
     if kind == "survey":
         n_strata = len(np.unique(strata))
@@ -155,7 +166,11 @@ def sandwich(
         factor = n_units / (n_units - 1) * (n - 1) / (n - n_params)
         df, description = n_units - 1, f"cluster-robust, {n_units:.0f} clusters"
     else:
-        factor, df, description = n_units / (n_units - 1) if kind == "HC1" else 1.0, np.inf, f"sandwich ({kind}) by group"
+        factor, df, description = (
+            n_units / (n_units - 1) if kind == "HC1" else 1.0,
+            np.inf,
+            f"sandwich ({kind}) by group",
+        )
     half = sums @ bread
     return factor * half.T @ (half * counts[:, None]), df, description
 

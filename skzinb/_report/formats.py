@@ -75,7 +75,11 @@ class Report(ABC):
 
         def row(cells: list[str], tag: str) -> str:
             styles = [' style="text-align:left"'] + [' style="text-align:right"'] * (len(cells) - 1)
-            return "<tr>" + "".join(f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(cells, styles, strict=True)) + "</tr>"
+            return (
+                "<tr>"
+                + "".join(f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(cells, styles, strict=True))
+                + "</tr>"
+            )
 
         title, sections, notes = self._page()
         tables = [
@@ -97,7 +101,9 @@ class Report(ABC):
             return "| " + " | ".join(map(escape, cells)) + " |"
 
         title, sections, notes = self._page()
-        tables = ["\n".join([row(header), "|:--|" + "--:|" * (len(header) - 1), *map(row, rows)]) for header, rows in sections]
+        tables = [
+            "\n".join([row(header), "|:--|" + "--:|" * (len(header) - 1), *map(row, rows)]) for header, rows in sections
+        ]
         return "\n\n".join([f"**{escape(title)}**", *tables, *map(escape, notes)]) + "\n"
 
     def to_latex(self) -> str:

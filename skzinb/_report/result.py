@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.options import check_level
+from skzinb._families import Family
 from skzinb._features.matrix import ModelMatrix, Term
 from skzinb._report.covariance import Covariance
 from skzinb._report.findings import boundary_findings
@@ -23,6 +23,15 @@ NOT_CONVERGED = (
     "The solver did not reach a verified maximum, so the estimates may be wrong. Raise max_iter, simplify the model, "
     "or choose a link whose range suits y."
 )
+
+
+def parameter_labels(
+    family: Family, matrices: tuple[ModelMatrix, ...], group: str | None
+) -> tuple[list[str], list[str]]:
+    """Return the part and the name of each parameter."""
+    pairs = [(part, name) for part, matrix in zip(family.parts, matrices, strict=True) for name in matrix.names]
+    pairs += [("dispersion", "alpha")] * family.has_alpha + [("dispersion", f"sd({group})")] * (group is not None)
+    return [part for part, _ in pairs], [name for _, name in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +49,14 @@ class Result:
     matrices: tuple[ModelMatrix, ...]
     group: str | None = None
 
+    @property
+    def title(self) -> str:
+        return self.fit.family.title + (f", random intercept by {self.group}" if self.fit.n_nodes else "")
+
     @cached_property
     def labels(self) -> tuple[list[str], list[str]]:
         """The part and the name of each parameter."""
-        pairs = [(part, name) for part, matrix in zip(self.fit.family.parts, self.matrices, strict=True) for name in matrix.names]
-        pairs += [("dispersion", "alpha")] * self.fit.family.has_alpha
-        pairs += [("dispersion", f"sd({self.group})")] * bool(self.fit.n_nodes)
-        return [part for part, _ in pairs], [name for _, name in pairs]
+        return parameter_labels(self.fit.family, self.matrices, self.group)
 
     @property
     def terms(self) -> list[tuple[str, Term, slice]]:
@@ -72,7 +82,11 @@ class Result:
             # Lumley and Scott's design-based AIC counts each parameter by its design effect.
             model = self.fit.bread * np.outer(self.fit.slopes, self.fit.slopes) * self.fit.scale
             size = np.sqrt(model.diagonal()) + 1e-300
-            effects = np.linalg.pinv(model / np.outer(size, size), hermitian=True) * self.covariance.inner / np.outer(size, size)
+            effects = (
+                np.linalg.pinv(model / np.outer(size, size), hermitian=True)
+                * self.covariance.inner
+                / np.outer(size, size)
+            )
             df += effects.sum() - np.linalg.matrix_rank(model / np.outer(size, size))
         return -2 * self.fit.loglik + 2 * df
 
@@ -80,25 +94,29 @@ class Result:
     def bic(self) -> float:
         return np.nan if self.covariance.kind == "survey" else -2 * self.fit.loglik + np.log(self.fit.n) * self.fit.df
 
-    def term_test(self, columns: Any) -> tuple[float, float, float]:
-        """Return the df, Wald statistic and p-value of the hypothesis that some parameters are all 0.
+    def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
+        """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.
 
         A penalised curve is tested in the directions that the data decide, and counts its edf.
         """
-        fit, identity = self.fit, np.eye(len(self.fit.params))
+        identity = np.eye(len(self.fit.params))
         chosen = np.zeros(len(identity), bool)
         chosen[columns] = True
         rows, edf = [], 0.0
-        for smooth in fit.smooths:
+        for smooth in self.fit.smooths:
             if chosen[smooth.columns].all():
                 chosen[smooth.columns] = False
                 rows.append(smooth.contrasts @ identity[smooth.columns])
                 edf += smooth.edf
-        contrasts = np.vstack([*rows, identity[chosen]])
-        if not fit.determines(contrasts).all():
-            return edf + chosen.sum(), np.nan, np.nan
-        statistic, _, p_value = self.covariance.wald(contrasts, contrasts @ fit.params)
-        return edf + chosen.sum(), statistic, p_value
+        return np.vstack([*rows, identity[chosen]]), edf + int(chosen.sum())
+
+    def term_test(self, columns: Any) -> tuple[float, float, float]:
+        """Return the df, Wald statistic and p-value of that hypothesis."""
+        contrasts, df = self.zero_contrasts(columns)
+        if not self.fit.determines(contrasts).all():
+            return df, np.nan, np.nan
+        statistic, _, p_value = self.covariance.wald(contrasts, contrasts @ self.fit.params)
+        return df, statistic, p_value
 
     def summary(self, level: float, exponentiate: bool) -> Summary:
         check_level(level)
@@ -109,7 +127,9 @@ class Result:
         for part, term, columns in self.terms:
             if term.is_curve:
                 in_curve[columns] = True
-                pieces = [s.columns for s in fit.smooths if columns.start <= s.columns.start < columns.stop] or [columns]
+                pieces = [s.columns for s in fit.smooths if columns.start <= s.columns.start < columns.stop] or [
+                    columns
+                ]
                 for piece in pieces:
                     name = term.name if len(pieces) == 1 else self.labels[1][piece.start].replace("[1]:", ":", 1)
                     curves.append((part, name, *self.term_test(piece)))
@@ -118,7 +138,7 @@ class Result:
             notes.append("Each curve is tested against a flat one; curve() gives its values.")
         notes += boundary_findings(fit, self.matrices) + self._cautions()
         return Summary(
-            title=family.title + (f", random intercept by {self.group}" if fit.n_nodes else ""),
+            title=self.title,
             table=coefficient_table(*self.labels, self.estimates, self.std_errors, covariance, level, exponentiate),
             curves=pd.DataFrame(curves, columns=CURVE_COLUMNS),
             statistics=self._statistics(),
@@ -161,8 +181,3 @@ class Result:
                     statistic /= df if np.isinf(self.covariance.df) else 1
                 out |= {"f_statistic": statistic, "f_df": df, "f_p_value": p_value}
         return {key: float(value) for key, value in out.items()}
-
-
-def names_of(matrices: Sequence[ModelMatrix]) -> list[str]:
-    """Return the columns of X that the formulas read."""
-    return list(dict.fromkeys(name for matrix in matrices for term in matrix.terms for name in term.variables))

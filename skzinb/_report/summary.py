@@ -35,7 +35,13 @@ _STATISTIC_LABELS = {
 
 
 def coefficient_table(
-    parts: list[str], terms: list[str], estimates: Array, errors: Array, covariance: Covariance, level: float, exponentiate: bool
+    parts: list[str],
+    terms: list[str],
+    estimates: Array,
+    errors: Array,
+    covariance: Covariance,
+    level: float,
+    exponentiate: bool,
 ) -> pd.DataFrame:
     """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
     spread = np.array(parts) == "dispersion"
@@ -47,7 +53,9 @@ def coefficient_table(
             estimates, limits = np.where(spread, estimates, np.exp(estimates)), np.where(spread, limits, np.exp(limits))
             errors = np.where(spread, errors, errors * estimates)
     columns = {"part": parts, "term": terms, "estimate": estimates, "std_error": errors, "statistic": statistics}
-    return pd.DataFrame(columns | {"p_value": covariance.p_values(statistics), "ci_low": limits[0], "ci_high": limits[1]})
+    return pd.DataFrame(
+        columns | {"p_value": covariance.p_values(statistics), "ci_low": limits[0], "ci_high": limits[1]}
+    )
 
 
 def _figure(key: str, value: float) -> str:
@@ -116,8 +124,12 @@ class Summary(Report):
                 [row.term, row.part, _figure("df", row.df), number(row.statistic), p_value(row.p_value)]
                 for row in self.curves.itertuples()
             ]
-            sections.append(Section(["Curves", "part", "df", "F" if self.statistic_name == "t" else "chi2", "p"], cells))
-        figures = [[_STATISTIC_LABELS[key], _figure(key, value)] for key, value in self.statistics.items() if value == value]
+            sections.append(
+                Section(["Curves", "part", "df", "F" if self.statistic_name == "t" else "chi2", "p"], cells)
+            )
+        figures = [
+            [_STATISTIC_LABELS[key], _figure(key, value)] for key, value in self.statistics.items() if value == value
+        ]
         return Page(self.title, [*sections, Section(["Fit", ""], figures)], self.notes)
 
 
@@ -160,4 +172,6 @@ class SideBySide(Report):
             for name, summary in self.summaries.items()
         ]
         level = next(iter(self.summaries.values())).level
-        return Page(f"Estimates with {100 * level:g}% confidence intervals", [Section(["", *self.summaries], rows)], notes)
+        return Page(
+            f"Estimates with {100 * level:g}% confidence intervals", [Section(["", *self.summaries], rows)], notes
+        )

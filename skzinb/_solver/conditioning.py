@@ -80,14 +80,34 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         if residuals is None:
             break
         combinations = combinations @ residuals
-        gram = rows.sum(partial(_gram, part, combinations)) / total_weight
+        gram = _working_gram(rows, total_weight, part, combinations, penalties)
+    working = _working_penalties(combinations, penalties)
+    return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
+
+
+def in_coordinates(
+    rows: Rows, total_weight: float, part: int, own: Conditioned, combinations: Array | None
+) -> Conditioned:
+    """Return the part under given combinations instead of its own."""
+    if own.combinations is combinations:
+        return own
+    matrix = np.eye(len(own.sizes)) if combinations is None else combinations
+    gram = _working_gram(rows, total_weight, part, matrix, own.own_penalties)
+    return replace(own, combinations=combinations, gram=gram, penalties=_working_penalties(matrix, own.own_penalties))
+
+
+def _working_penalties(combinations: Array, penalties: list[Penalty]) -> list[Array]:
+    out = []
+    for own in penalties:
         # Through a root, so that a combination in the penalty's null space squares its rounding.
-        for matrix in matrices:
-            values, vectors = np.linalg.eigh(matrix)
-            root = combinations.T @ (vectors * np.sqrt(values * (values > 1e-12 * values[-1])))
-            gram += root @ root.T
-    matrices = [combinations.T @ matrix @ combinations for matrix in matrices]
-    return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, matrices)
+        values, vectors = np.linalg.eigh(own.matrix)
+        root = combinations[own.columns].T @ (vectors * np.sqrt(values.clip(min=0)))[:, len(values) - own.rank :]
+        out.append(root @ root.T)
+    return out
+
+
+def _working_gram(rows: Rows, total_weight: float, part: int, combinations: Array, penalties: list[Penalty]) -> Array:
+    return sum(_working_penalties(combinations, penalties), rows.sum(partial(_gram, part, combinations)) / total_weight)
 
 
 def _residual_combinations(gram: Array) -> Array | None:

@@ -10,11 +10,12 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array
+from skzinb._core.linalg import block_diagonal
 from skzinb._solver.boundary import Boundary, complement, find_boundary, row_information
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
 from skzinb._solver.likelihood import Likelihood, alpha_of
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
-from skzinb._solver.problem import Problem, block_diagonal
+from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit, Smooth
 from skzinb._solver.rows import Block
 from skzinb._solver.search import find_maximum, with_enough_nodes
@@ -23,22 +24,33 @@ from skzinb._solver.statistics import deviances, expected_information
 
 
 def fit(problem: Problem, *, intercept: bool = True, max_iter: int = MAX_ITER, n_starts: int | None = None) -> Fit:
-    """Maximise the likelihood, choosing any smoothing parameters by REML."""
-    smoothness, added = starting_smoothness(problem), None
-    if problem.ranks:
-        rough = find_maximum(problem, total_penalty(problem, smoothness), 1e-2, max_iter, n_starts)
-        solution, smoothness, (added,) = smooth(problem, rough, smoothness, TOLERANCE, max_iter)
-    else:
-        solution = find_maximum(problem, None, TOLERANCE, max_iter, n_starts)
+    """Fit a single problem. ``intercept`` says whether its null model has one."""
+    solution, smoothness, added = solve(problem, max_iter, n_starts)
+    return finish(problem, solution, smoothness[0], None if added is None else added[0], max_iter, intercept=intercept)
+
+
+def solve(problem: Problem, max_iter: int, n_starts: int | None) -> tuple[Solution, Array, Array | None]:
+    """Maximise a stack of likelihoods, choosing any smoothing by REML. Return what ``smooth`` does."""
+    smoothness = starting_smoothness(problem)
+    if not problem.ranks:
+        return find_maximum(problem, None, TOLERANCE, max_iter, n_starts), smoothness, None
+    rough = find_maximum(problem, total_penalty(problem, smoothness), 1e-2, max_iter, n_starts)
+    return smooth(problem, rough, smoothness, TOLERANCE, max_iter)
+
+
+def finish(
+    problem: Problem, solution: Solution, smoothness: Array, added: Array | None, max_iter: int, *, intercept: bool
+) -> Fit:
+    """Turn the solution of a single problem into its record."""
     if not np.isfinite(solution.value[0]):
         raise ValueError(
             f"No coefficients were found that give every row a valid mean in this model ({problem.family.title}). "
             "Choose a link that suits y, such as the family's default or 'log', and check any offset."
         )
-    penalty = total_penalty(problem, smoothness) if problem.ranks else None
     if problem.n_nodes:
+        penalty = total_penalty(problem, smoothness[None]) if problem.ranks else None
         problem, solution = with_enough_nodes(problem, solution, penalty, max_iter)
-    return record(problem, solution, smoothness[0], added, intercept=intercept)
+    return _record(problem, solution, smoothness, added, intercept=intercept)
 
 
 def natural(problem: Problem, working: Array) -> Array:
@@ -65,7 +77,7 @@ def loglik_of(problem: Problem, value: Any) -> Array:
     return totals.constant + problem.family.profiled_loglik(-2 * value, totals.n, totals.weight, totals.log_weights)
 
 
-def record(problem: Problem, solution: Solution, smoothness: Array, added: Array | None, *, intercept: bool) -> Fit:
+def _record(problem: Problem, solution: Solution, smoothness: Array, added: Array | None, *, intercept: bool) -> Fit:
     """Examine the one solution and write down all that later work needs."""
     family, totals = problem.family, problem.totals
     working, information, value = solution.params[0].copy(), solution.information[0], float(solution.value[0])
@@ -96,6 +108,7 @@ def record(problem: Problem, solution: Solution, smoothness: Array, added: Array
         params=natural(problem, working[None])[0],
         working=working,
         combinations=problem.combinations,
+        part_combinations=tuple(part.combinations for part in problem.parts),
         slopes=natural_slopes(problem, working[None])[0],
         bread=bread,
         smoothness=smoothness,

@@ -134,3 +134,12 @@ def _averaged(found: Posterior, grouping: Grouping) -> Derivatives:
     information |= {(j, last): mean(cell, 1) for (i, j), cell in rows.information.items() if i == 0}
     information[last, last] = mean(rows.information[0, 0], 2)
     return Derivatives(mean(rows.value), [*map(mean, rows.score), mean(rows.score[0], 1)], information)
+
+
+def integrated_loglik(family: Family, block: Block, eta: list[Array], alpha: float, sd: float, n_nodes: int) -> float:
+    """Return the log-likelihood, with its constants, of one response sorted by group."""
+    column = np.full((1, 1), alpha) if family.has_alpha else None
+    loglik = posterior(family, block, block.y, [own[None] for own in eta], column, sd, n_nodes).loglik
+    rest = family.constant(block.y, block.trials) + (0 if column is None else family.alpha_terms(block.y, column)[0])
+    repeats = 1 if block.repeats is None else block.repeats[0, Grouping(block).starts]
+    return float((loglik * repeats).sum() + block.total(rest)[0])

@@ -24,9 +24,11 @@ def _mean_part(block: Block) -> Block:
 
 
 def without_zero_part(problem: Problem) -> Problem:
-    """Return the plain count model that a mixture becomes at π = 0, with no penalty."""
-    family = Count(problem.family.has_alpha)
-    return replace(problem, family=family, rows=problem.rows.transform(_mean_part), parts=problem.parts[:1], ranks=())
+    """Return the plain count model that a mixture becomes at π = 0."""
+    family, ranks = Count(problem.family.has_alpha), problem.ranks[: len(problem.parts[0].penalties)]
+    return replace(
+        problem, family=family, rows=problem.rows.transform(_mean_part), parts=problem.parts[:1], ranks=ranks
+    )
 
 
 class MixtureStarts:
@@ -43,7 +45,9 @@ class MixtureStarts:
 
     def _project(self, part: int, values: Array) -> Array:
         """Return least-squares coefficients for each row of ``values``."""
-        return self.block.designs[part].transpose_dot(values * self.shares) @ self.whiteners[part] @ self.whiteners[part].T
+        return (
+            self.block.designs[part].transpose_dot(values * self.shares) @ self.whiteners[part] @ self.whiteners[part].T
+        )
 
     def _assemble(self, zero_coefficients: Array, alpha_factor: Any, *, keep_mean: bool = False) -> Array:
         problem = self.problem
@@ -158,7 +162,9 @@ class WideStarts(MixtureStarts):
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
         planes = self._planes(count)
         others = self._best(np.vstack([self._columns(), self._toward_zeros(count // 2)]), 1.0, count, 0.99)
-        return np.hstack([self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)])
+        return np.hstack(
+            [self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)]
+        )
 
     def around(self, params: Array, count: int) -> Array:
         """Return starts near a steep fit, whose neighbours differ by a few zeros."""

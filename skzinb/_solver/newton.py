@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy.linalg import lapack
 
 from skzinb._core import Array
+from skzinb._core.linalg import solve_positive
 from skzinb._solver.objective import Objective
 
 TOLERANCE = 1e-10
@@ -115,7 +115,12 @@ def maximise(
             striding = moved[tail]
             stretch[striding] = np.where(decrement[striding] < 0.05 * unit[striding], 7, 2.5)
         radius[moved] = np.maximum(radius[moved], 2.5 * length[moved])
-        params[moved], value[moved], gradient[moved], information[moved] = trial, new_value, new_gradient, new_information
+        params[moved], value[moved], gradient[moved], information[moved] = (
+            trial,
+            new_value,
+            new_gradient,
+            new_information,
+        )
 
     return Solution(params, value, information, converged, np.maximum(n_iter, 1))
 
@@ -124,11 +129,7 @@ def _steps(
     objective: Objective, gradient: Array, information: Array, radius: Array, unit: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Return the steps, their lengths, the decrements, and which steps are plain Newton ones."""
-    step = np.full_like(gradient, np.nan)
-    for i in range(len(step) if step.size else 0):
-        _, solution, failure = lapack.dposv(information[i].T, gradient[i], lower=1)
-        if not failure:
-            step[i] = solution
+    step = solve_positive(information, gradient[..., None])[..., 0]
     length = np.sqrt(np.abs(np.vecdot(step @ objective.metric, step)))
     decrement = np.vecdot(step, gradient)
     exact = length <= radius

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from skzinb._core import Array
+from skzinb._core.linalg import whiten
 from skzinb._solver.rows import of_owners
 
 # Values (stack,), gradients (stack, p) and minus the Hessians (stack, p, p).
@@ -45,11 +45,6 @@ class Objective(ABC):
     def whitener(self) -> Array:
         """A matrix W with W' metric W = I."""
         return whiten(self.metric)
-
-
-def whiten(metric: Array) -> Array:
-    """Return W with W' metric W = I."""
-    return linalg.lapack.dtrtri(np.linalg.cholesky(metric).T)[0] if len(metric) else metric
 
 
 class Modified(Objective):

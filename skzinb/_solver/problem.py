@@ -11,24 +11,15 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
+from skzinb._core.linalg import block_diagonal
 from skzinb._families import Family
-from skzinb._solver.conditioning import Conditioned, condition
+from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.grouped import GroupedLikelihood
 from skzinb._solver.likelihood import Likelihood, Totals
-from skzinb._solver.rows import Block, Rows
+from skzinb._solver.rows import Block, LocalRows, Rows
 
 # A step of 1 in τ multiplies a large α by e², so it counts double.
 _SCALAR_METRIC = 4.0
-
-
-def block_diagonal(blocks: Sequence[Array]) -> Array:
-    """Join matrices along a diagonal, several times quicker than scipy does for small ones."""
-    out = np.zeros(np.sum([block.shape for block in blocks], axis=0))
-    row = column = 0
-    for block in blocks:
-        out[row : row + len(block), column : column + block.shape[1]] = block
-        row, column = row + len(block), column + block.shape[1]
-    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +43,20 @@ class Problem:
     n_nodes: int = 0
 
     @classmethod
-    def of(cls, family: Family, rows: Rows, penalties: Sequence[list[Penalty]], n_nodes: int = 0) -> Problem:
-        """Condition the designs. ``penalties`` has a list for each part."""
+    def of(
+        cls,
+        family: Family,
+        rows: Rows,
+        penalties: Sequence[list[Penalty]],
+        n_nodes: int = 0,
+        known: Sequence[Array | None] | None = None,
+    ) -> Problem:
+        """Condition the designs. ``penalties`` has a list for each part; ``known`` are an earlier fit's combinations."""
         totals = Totals.of(family, rows)
         parts = tuple(condition(rows, part, own, totals.weight[0]) for part, own in enumerate(penalties))
+        if known is not None:
+            # Rows in another order round differently, and the earlier fit's parameters must still apply.
+            parts = tuple(map(partial(in_coordinates, rows, totals.weight[0]), range(len(parts)), parts, known))
         combinations = [part.combinations for part in parts]
         if any(matrix is not None for matrix in combinations):
             rows = rows.transform(partial(_recombine, combinations))
@@ -64,6 +65,14 @@ class Problem:
     def on(self, rows: Rows) -> Problem:
         """Return the problem on other rows or responses, in the same coordinates."""
         return replace(self, rows=rows, totals=Totals.of(self.family, rows))
+
+    def on_block(self, block: Block) -> Problem:
+        """Return the problem on other rows that are in the user's columns."""
+        return self.on(LocalRows(self.recombine(block)))
+
+    def recombine(self, block: Block) -> Block:
+        """Turn the user's columns into the working ones."""
+        return _recombine([part.combinations for part in self.parts], block)
 
     @property
     def n_problems(self) -> int:
@@ -97,7 +106,9 @@ class Problem:
     def penalties(self) -> Array:
         """The penalty matrices on all parameters, each worth the information of one unit a row."""
         out = np.zeros((len(self.ranks), self.width, self.width))
-        located = [(span, matrix) for span, part in zip(self.spans, self.parts, strict=True) for matrix in part.penalties]
+        located = [
+            (span, matrix) for span, part in zip(self.spans, self.parts, strict=True) for matrix in part.penalties
+        ]
         for full, (span, matrix) in zip(out, located, strict=True):
             full[span, span] = matrix * self.totals.weight.mean()
         return out

@@ -75,6 +75,8 @@ def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
         active = active[~(open_ended | met)]
 
     finite = np.isfinite(outcome)
-    limits = natural(problem, fit.working + paths * np.where(finite, outcome, 0)[:, None])[np.arange(size), which.repeat(2)]
+    limits = natural(problem, fit.working + paths * np.where(finite, outcome, 0)[:, None])[
+        np.arange(size), which.repeat(2)
+    ]
     limits = np.where(finite, limits, outcome * np.tile([-1, 1], len(which)))
     return np.where(inward & (outcome >= end), 0, limits).reshape(-1, 2)

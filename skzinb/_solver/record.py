@@ -45,6 +45,8 @@ class Fit:
         Each part's coefficients within ``params``.
     combinations : ndarray or None
         Takes working coefficients to the user's; None is the identity.
+    part_combinations : tuple
+        The same for each part.
     slopes : ndarray
         The derivative of each working parameter's natural form: 1, or dα/dτ.
     bread : ndarray
@@ -72,6 +74,7 @@ class Fit:
     params: Array
     working: Array
     combinations: Array | None
+    part_combinations: tuple[Array | None, ...]
     slopes: Array
     bread: Array
     smoothness: Array
@@ -145,14 +148,17 @@ class Fit:
         """Which parameters have an estimate and a standard error."""
         return ~self.moves(self.open_directions) & ~self.at_zero
 
-    def determines(self, contrasts: Array) -> Array:
-        """Say which combinations of the parameters, given as rows, the data determine."""
+    def determines(self, contrasts: Array, directions: Array | None = None, tolerance: float = 1e-6) -> Array:
+        """Say which combinations of the parameters, given as rows, no open direction moves."""
         size = np.linalg.norm(contrasts / self.sizes, axis=-1, keepdims=True)
-        return (np.abs(contrasts @ self.open_directions) <= 1e-6 * size).all(axis=-1)
+        moved = np.abs(contrasts @ (self.open_directions if directions is None else directions))
+        return (moved <= tolerance * size).all(axis=-1)
 
     def undetermined_rows(self, part: int, design: Design, directions: Array) -> Array:
         """Say which rows' predictors move along some of the directions."""
         own = directions[self.spans[part]]
         own = own[:, own.any(axis=0)].T
-        magnitude = Design(np.abs(design.dense), None if design.sparse is None else abs(design.sparse), design.is_sparse)
+        magnitude = Design(
+            np.abs(design.dense), None if design.sparse is None else abs(design.sparse), design.is_sparse
+        )
         return (np.abs(design.dot(own)) > 1e-6 * magnitude.dot(np.abs(own)) + 1e-9).any(axis=0)

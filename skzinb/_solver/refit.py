@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array
+from skzinb._core.linalg import solve_positive
 from skzinb._solver.fitting import loglik_of, natural, natural_slopes
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution, maximise
 from skzinb._solver.objective import Objective, Penalised, Restricted
@@ -62,15 +63,10 @@ class Refits:
         """The inverse information. A direction that a resample leaves open gets a huge variance."""
         metric, information = self.problem.likelihood.metric, self.solution.information
         ridges = 1e-13 * np.abs(np.trace(information, axis1=1, axis2=2)) / np.trace(metric) + 1e-100
-        out = np.full_like(information, np.nan)
-        for i in np.flatnonzero(np.isfinite(self.solution.value)):
-            factor, failure = linalg.lapack.dpotrf(information[i] + ridges[i] * metric, lower=1)
-            if failure:
-                values, root = linalg.eigh(information[i], metric)
-                root = root / np.sqrt(np.abs(values) + ridges[i])
-            else:
-                root = linalg.lapack.dtrtri(factor, lower=1)[0].T
-            np.matmul(root, root.T, out=out[i])
+        out = solve_positive(information + ridges[:, None, None] * metric, np.eye(len(metric)))
+        for i in np.flatnonzero(np.isnan(out[:, 0, 0]) & np.isfinite(self.solution.value)):
+            values, root = linalg.eigh(information[i], metric)
+            out[i] = root / (np.abs(values) + ridges[i]) @ root.T
         return out
 
     @property
@@ -103,9 +99,9 @@ def refit(stack: Problem, start: Array, smoothness: Array, tolerance: float = RE
     return Refits(stack, solution, total_penalty(stack, smoothness), added)
 
 
-def search(stack: Problem, penalty: Array | None, tolerance: float = TOLERANCE) -> Refits:
-    """Fit every problem of a stack from scratch, with the starts that a first fit gets."""
-    penalty = None if penalty is None else penalty[None]
+def search(stack: Problem, smoothness: Array, tolerance: float = TOLERANCE) -> Refits:
+    """Fit every problem of a stack from scratch, with the starts that a first fit gets and fixed smoothing."""
+    penalty = total_penalty(stack, smoothness[None, : len(stack.ranks)]) if stack.ranks else None
     return Refits(stack, find_maximum(stack, penalty, tolerance, MAX_ITER), penalty)
 
 

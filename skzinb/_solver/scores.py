@@ -44,7 +44,9 @@ class RowScores:
     def outer_sum(self, block: Block, scores: list[Array]) -> Array:
         """Return the sum over the observations of score × score'."""
         pairs = combinations_with_replacement(range(len(scores)), 2)
-        rows = Derivatives(scores[0], [s[None] for s in scores], {(i, j): (scores[i] * scores[j])[None] for i, j in pairs})
+        rows = Derivatives(
+            scores[0], [s[None] for s in scores], {(i, j): (scores[i] * scores[j])[None] for i, j in pairs}
+        )
         return assemble(block.designs, rows, self.repeats(block) * block.filled(block.frequency))[1][0]
 
     @staticmethod
@@ -70,7 +72,9 @@ def expected_bread(problem: Problem, working: Array, penalty: Array | None) -> A
     information = expected_information(problem, working[None])[0]
     at = slice(problem.n_coefficients)
     whitener = problem.likelihood.whitener[at, at]
-    values, vectors = np.linalg.eigh(whitener.T @ (information + (0 if penalty is None else penalty[at, at])) @ whitener)
+    values, vectors = np.linalg.eigh(
+        whitener.T @ (information + (0 if penalty is None else penalty[at, at])) @ whitener
+    )
     seen = values > (1e-7 * problem.likelihood.unit(np.ones(1)) if problem.family.unit_free else 1e-14 * values[-1])
     root = whitener @ vectors[:, seen] / np.sqrt(values[seen])
     return root @ root.T

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.linalg import solve_positive
 from skzinb._solver.grouped import NODE_COUNTS
+from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Objective, Penalised
 from skzinb._solver.problem import Problem
-from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
-from skzinb._solver.starts import first_guess, flat_guess, solve_each
+from skzinb._solver.starts import first_guess, flat_guess
 
 _SAME_HEIGHT = 1e-3
 _ROUGH = 1e-2
@@ -30,7 +31,12 @@ def compete(objective: Objective, starts: Array, owners: Array, tolerance: float
     """Climb from starts of shape (problems, rivals, p), and return each problem's best."""
     count, rivals, width = starts.shape
     ends = maximise(
-        objective, starts.reshape(-1, width), owners.repeat(rivals), tolerance=tolerance, max_iter=max_iter, rivals=rivals
+        objective,
+        starts.reshape(-1, width),
+        owners.repeat(rivals),
+        tolerance=tolerance,
+        max_iter=max_iter,
+        rivals=rivals,
     )
     # Of ends equally high, prefer a verified one.
     merit = ends.value + ends.converged * max(1e-5, tolerance) * np.nan_to_num(objective.unit(ends.value), posinf=0)
@@ -99,8 +105,10 @@ def _vagueness(problem: Problem, solution: Solution) -> Array:
     """Return the standard error of logit π, as a root mean square over the rows and for each coefficient."""
     likelihood, span = problem.likelihood, problem.spans[1]
     information = np.nan_to_num(solution.information) / likelihood.unit(solution.value) + 1e-9 * likelihood.metric
-    variance = (solve_each(information, np.eye(problem.width))[:, span, span] * problem.parts[1].gram).sum(axis=(1, 2))
-    return np.sqrt(np.abs(variance) / (span.stop - span.start))
+    variance = (solve_positive(information, np.eye(problem.width))[:, span, span] * problem.parts[1].gram).sum(
+        axis=(1, 2)
+    )
+    return np.sqrt(np.nan_to_num(variance, nan=np.inf) / (span.stop - span.start))
 
 
 def _search_widely(
@@ -154,14 +162,18 @@ def _with_random_intercept(
     if problem.family.is_mixture:
         # The groups may explain zeros that the plain fit took for structural, or the reverse.
         sample = fixed.on(fixed.rows.sample(20_000 / fixed.totals.n_rows))
-        starts = np.concatenate([starts, MixtureStarts(sample, owners, first_guess(sample, own_penalty)).typical()], axis=1)
+        starts = np.concatenate(
+            [starts, MixtureStarts(sample, owners, first_guess(sample, own_penalty)).typical()], axis=1
+        )
     if problem.family.has_alpha:
         starts[..., -1] = np.maximum(0.7 * np.abs(starts[..., -1]), 0.1)
     starts = np.concatenate([starts, np.full((*starts.shape[:2], 1), 0.6)], axis=2)
     return compete(_objective(problem, penalty), starts, owners, tolerance, max_iter)
 
 
-def with_enough_nodes(problem: Problem, solution: Solution, penalty: Array | None, max_iter: int) -> tuple[Problem, Solution]:
+def with_enough_nodes(
+    problem: Problem, solution: Solution, penalty: Array | None, max_iter: int
+) -> tuple[Problem, Solution]:
     """Add quadrature nodes until more of them move neither the log-likelihood nor its maximum."""
     for n_nodes in NODE_COUNTS[1:]:
         finer = replace(problem, n_nodes=n_nodes)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import special
 
 from skzinb._core import Array
-from skzinb._families import Count, Family
+from skzinb._core.linalg import solve_positive
+from skzinb._families import Family
 from skzinb._solver.likelihood import root_of, row_sizes
-from skzinb._solver.objective import whiten
 from skzinb._solver.problem import Problem
-from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.rows import Block
 
 
 def _weighted(block: Block, values: Array) -> Array:
@@ -80,20 +77,12 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
         matrix += gram * (1e-10 * totals.weight[:, None, None] if family.unit_free else 0)
         if penalty is not None:
             matrix += penalty[:, span, span]
-        usable = np.isfinite(matrix.sum(axis=(1, 2)) + target.sum(axis=1))
-        params[usable, span] = solve_each(matrix[usable], target[usable, :, None])[..., 0]
+        found = solve_positive(matrix, target[..., None])[..., 0]
+        np.copyto(params[:, span], found, where=np.isfinite(found).all(axis=1, keepdims=True))
     if family.has_alpha:
         smallest = 0.2 / (1 + totals.response / totals.weight)
         params[:, problem.n_coefficients] = root_of(np.fmin(np.fmax(excess / size, smallest), 3))
     return params
-
-
-def solve_each(matrices: Array, targets: Array) -> Array:
-    """Solve a stack of symmetric systems, of which one singular member must not stop the rest."""
-    try:
-        return np.linalg.solve(matrices, targets)
-    except np.linalg.LinAlgError:
-        return np.linalg.pinv(matrices, hermitian=True) @ targets
 
 
 def flat_guess(problem: Problem) -> Array:

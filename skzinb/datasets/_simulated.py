@@ -72,7 +72,9 @@ def make_caries(
     dose = sugar / (sugar + 100) - 0.5
     log_mean = 0.7 - 0.3 * hygiene - 0.2 * employed + 0.8 * dose + curve_difference * older * (0.2 + 1.5 * dose)
     logit_pi = 0.4 * hygiene + np.where(older, -0.5 - 1.0 * dose, 0.1 - 0.3 * dose)
-    X = pd.DataFrame({"hygiene": hygiene, "employed": employed, "sugar": sugar, "age_group": np.where(older, "4-5", "2-3")})
+    X = pd.DataFrame(
+        {"hygiene": hygiene, "employed": employed, "sugar": sugar, "age_group": np.where(older, "4-5", "2-3")}
+    )
     return X, pd.Series(_draw(log_mean, logit_pi, 0.4, rng), name="simulated_dft")
 
 

@@ -1,0 +1,1 @@
+"""Inference, diagnostics and model selection: functions of a fitted model and data."""

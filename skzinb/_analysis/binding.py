@@ -1,0 +1,191 @@
+"""Reach the estimator inside a Pipeline or a search, and give it its training rows back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from skzinb._core import Array
+from skzinb._core.threads import numerics
+from skzinb._estimators.base import LikelihoodRegressor
+from skzinb._estimators.reading import Observations, fingerprint, same_fingerprint, sorted_by_group
+from skzinb._estimators.varying import VaryingCoefficientRegressor
+from skzinb._features.matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.table import Table
+from skzinb._features.transformer import SplineFeatures
+from skzinb._report.result import Result
+from skzinb._report.summary import Summary
+from skzinb._solver.problem import Problem
+from skzinb._solver.record import Fit
+from skzinb._solver.rows import Block, LocalRows
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def numerical(function: Callable[P, R]) -> Callable[P, R]:
+    """Run a public function under ``numerics``."""
+
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        with numerics():
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted estimator with the steps that lead to it.
+
+    Attributes
+    ----------
+    search : estimator or None
+        The outermost fitted search, which comes after ``steps[:steps_before_search]``.
+    """
+
+    steps: tuple[Any, ...]
+    estimator: Any
+    search: Any = None
+    steps_before_search: int = 0
+
+    @classmethod
+    def of(cls, model: Any, *, varying: bool = False) -> Model:
+        """Unwrap a model. ``varying`` says whether a VaryingCoefficientRegressor will do."""
+        steps: list[Any] = []
+        search, before = None, 0
+        while not isinstance(model, LikelihoodRegressor | VaryingCoefficientRegressor):
+            if isinstance(model, Pipeline):
+                steps += [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+                model = model.steps[-1][1]
+            elif hasattr(model, "best_estimator_"):
+                search, before = (model, len(steps)) if search is None else (search, before)
+                model = model.best_estimator_
+            else:
+                raise ValueError(
+                    f"Expected a fitted skzinb estimator, a Pipeline that ends in one, or a search fitted with "
+                    f"refit, not {'an unfitted ' * hasattr(model, 'refit')}{type(model).__name__}."
+                )
+        if isinstance(model, VaryingCoefficientRegressor) and not varying:
+            raise ValueError("This needs a count model or a GLM; it has no meaning for VaryingCoefficientRegressor.")
+        check_is_fitted(model)
+        return cls(tuple(steps), model, search, before)
+
+    def transform(self, X: Any) -> Any:
+        for step in self.steps:
+            X = step.transform(X)
+        return X
+
+    def table(self, X: Any) -> Table:
+        """Return what the estimator sees of X."""
+        return self.estimator._table(self.transform(X))
+
+    @property
+    def result(self) -> Result:
+        return self.estimator._result
+
+    @property
+    def fit(self) -> Fit:
+        return self.result.fit
+
+    def formula_matrix(self, part: int) -> ModelMatrix:
+        """Return the terms of a part: those of a SplineFeatures step if the estimator takes all its columns."""
+        own = self.result.matrices[part]
+        features = self.steps[-1] if self.steps else None
+        if not isinstance(features, SplineFeatures):
+            return own
+        theirs = features._matrix
+        plain = [piece.plain_column for piece in own.pieces[1:]]
+        same = plain in (theirs.names[1:], [f"x{j}" for j in range(theirs.width - 1)])
+        return theirs if same and own.has_intercept and theirs.has_intercept else own
+
+    @property
+    def named_result(self) -> Result:
+        """The result under the names of ``formula_matrix``."""
+        return replace(self.result, matrices=tuple(map(self.formula_matrix, range(len(self.result.matrices)))))
+
+    def summary(self, level: float, exponentiate: bool) -> Summary:
+        if isinstance(self.estimator, VaryingCoefficientRegressor):
+            if exponentiate:
+                raise ValueError("exp(coefficient) is no ratio in a VaryingCoefficientRegressor.")
+            return self.estimator.summary(level=level)
+        return self.named_result.summary(level, exponentiate)
+
+    def part_index(self, part: str) -> int:
+        parts = self.fit.family.parts
+        if part not in parts:
+            raise ValueError(f"part={part!r} is not in this model, which has {' and '.join(map(repr, parts))}.")
+        return parts.index(part)
+
+    def on(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
+        """Attach rows, which need not be the training ones."""
+        return Bound(self, self.estimator._observe(self.transform(X), y, sample_weight))
+
+    def on_training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
+        """Attach rows, refusing any but those that the model was fitted to."""
+        bound = self.on(X, y, sample_weight)
+        block, fit = bound.block, self.fit
+        if not bound.is_training:
+            raise ValueError("These X and y are not the rows that the model was fitted to. Pass its training data.")
+        totals = block.total(np.ones(block.y.shape))[0], block.total(block.y)[0]
+        if not np.allclose(totals, (fit.total_weight, fit.mean_response * fit.total_weight), rtol=1e-9, atol=1e-9):
+            raise ValueError("The weights are not those that the model was fitted with. Pass the same sample_weight.")
+        return bound
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A fitted model with checked rows."""
+
+    model: Model
+    seen: Observations
+
+    @cached_property
+    def block(self) -> Block:
+        """The rows in the order of X, in the user's columns, with the sampling design."""
+        reader = self.model.estimator._reader
+        roles = [role for role in ("cluster", "strata") if getattr(reader.roles, role) in self.seen.table.names]
+        return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen)
+
+    @property
+    def is_training(self) -> bool:
+        fit = self.model.fit
+        found, sizes = fingerprint(self.block), fit.sizes[: fit.spans[-1].stop]
+        return any(same_fingerprint(found, known, sizes) for known in self.model.estimator._fingerprints)
+
+    @cached_property
+    def sorted_block(self) -> Block:
+        return sorted_by_group(self.block, self.model.estimator._reader.roles)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem that the estimator solved, in the same working coordinates."""
+        fit = self.model.fit
+        penalties = [matrix.penalties for matrix in self.model.result.matrices]
+        return Problem.of(fit.family, LocalRows(self.sorted_block), penalties, fit.n_nodes, fit.part_combinations)
+
+    def spread_out(self, values: Array) -> Array:
+        """Return one value for each row of X: NaN in rows that have no weight or exposure."""
+        if self.seen.keep is None:
+            return values
+        out = np.full(len(self.seen.keep), np.nan)
+        out[self.seen.keep] = values
+        return out
+
+
+def refitted(template: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    """Fit a clone, sending any weights to the last step of a Pipeline."""
+    model, prefix = clone(template), ""
+    inner = model
+    while not isinstance(inner, LikelihoodRegressor | VaryingCoefficientRegressor) and sample_weight is not None:
+        prefix += f"{inner.steps[-1][0]}__" if isinstance(inner, Pipeline) else ""
+        inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.estimator
+    return model.fit(X, y, **({} if sample_weight is None else {f"{prefix}sample_weight": sample_weight}))

@@ -1,0 +1,182 @@
+"""Likelihood-ratio tests whose null lies on a boundary: no inflation, and no overdispersion."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from skzinb._analysis.binding import Bound, Model, numerical
+from skzinb._analysis.curve_test import repeated_rows
+from skzinb._analysis.null_models import Parametric
+from skzinb._analysis.results import HypothesisTest, resampling_test
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._core.options import check_choice
+from skzinb._families import ZeroInflated
+from skzinb._report.sampling import in_batches
+from skzinb._solver.mixture_starts import without_zero_part
+from skzinb._solver.problem import Problem
+from skzinb._solver.refit import restack, search
+from skzinb._solver.rows import Block, LocalRows
+
+
+def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
+    check_choice("method", method, ("auto", "mixture", "bootstrap"))
+    unwrapped = Model.of(model)
+    family, estimator = unwrapped.fit.family, unwrapped.estimator
+    if not family.is_count or family.has_scale:
+        raise ValueError(f"This test needs a count likelihood, which the model ({family.title}) does not have.")
+    if estimator.cluster is not None or estimator.cov_type == "survey":
+        raise ValueError(
+            "This likelihood-ratio test assumes independent rows, so it has no meaning with clusters or a survey design."
+        )
+    return unwrapped.on_training_rows(X, y, sample_weight)
+
+
+def _ratios(null: Problem, alternative: Problem, smoothness: Array, tolerance: float) -> Array:
+    small, large = (search(problem, smoothness, tolerance).solution for problem in (null, alternative))
+    ratio = 2 * (large.value - small.value)
+    return np.where(small.converged & large.converged, np.where(ratio > 10 * tolerance, ratio, 0), np.nan)
+
+
+def _batch(
+    scheme: Parametric, problems: list[Problem], smoothness: Array, count: int, rng: np.random.Generator
+) -> Array:
+    draws = scheme.draw(count, rng)
+    null, alternative = (restack(problem, **draws) for problem in problems)
+    return _ratios(null, alternative, smoothness, 1e-5)
+
+
+def _test(
+    hypothesis: str, null: Problem, alternative: Problem, smoothness: Array, resampling: tuple[Any, ...] | None
+) -> HypothesisTest:
+    statistic = float(_ratios(null, alternative, smoothness, 1e-8)[0])
+    if resampling is None:
+        pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) / 2
+        return HypothesisTest(hypothesis, "likelihood ratio, equal mixture of 0 and chi2(1)", statistic, pvalue, 1)
+    block, fitted = null.rows.local("the bootstrap").whole, search(null, smoothness)
+    params = np.append(
+        fitted.working[0, : null.n_coefficients], fitted.params[0, fitted.params.shape[1] - null.n_scalars :]
+    )
+    batch = partial(_batch, Parametric(null.family, block, params, 1.0), [null, alternative], smoothness)
+    n_resamples, random_state, n_jobs = resampling
+    # Each resample climbs from dozens of starts, so a batch holds few.
+    draws = in_batches(batch, n_resamples, 64 * block.n_rows, random_state, n_jobs)
+    return resampling_test(hypothesis, "likelihood ratio, parametric bootstrap", statistic, np.concatenate(draws))
+
+
+def _with_constant_zero_part(block: Block) -> Block:
+    return replace(block, designs=(*block.designs, Design(np.ones((1, block.n_rows)))), offsets=(*block.offsets, None))
+
+
+@numerical
+def zero_inflation_test(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    n_resamples: int = 199,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    sample_weight: Any = None,
+) -> HypothesisTest:
+    """Test that there are no structural zeros.
+
+    A zero-inflated model is compared with its count part alone, and a count GLM with itself plus a
+    constant inflation. The models are nested and π = 0 is a boundary, so neither the usual χ² nor
+    Vuong's test is valid.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or search
+        A fitted zero-inflated model or count GLM.
+    X, y : array-like
+        The training data.
+    method : {"auto", "mixture", "bootstrap"}, default="auto"
+        The null distribution. The χ² mixture holds for a constant zero part, and ``"auto"`` takes it
+        there; otherwise it takes the parametric bootstrap.
+    n_resamples : int, default=199
+        Resamples of the bootstrap, each searched for its highest maximum as the data were.
+    random_state : int or numpy.random.Generator, optional
+        Seed.
+    n_jobs : int, optional
+        joblib workers.
+    sample_weight : array-like, optional
+        The weights that the model was fitted with.
+
+    Returns
+    -------
+    HypothesisTest
+    """
+    bound = _bind(model, X, y, sample_weight, method)
+    fit, matrices = bound.model.fit, bound.model.result.matrices
+    if len(matrices) > 1 and not fit.family.is_mixture:
+        raise ValueError(
+            "A hurdle model does not contain the plain count model. Test a CountGLMRegressor, or use compare_models."
+        )
+    constant = len(matrices) == 1 or (matrices[1].width == 1 and matrices[1].has_intercept)
+    if method == "mixture" and not constant:
+        raise ValueError(
+            "Under the null the zero part's slopes are not identified, so no chi2 mixture holds. Use method='bootstrap'."
+        )
+    resample = method == "bootstrap" or not constant
+    if resample and sample_weight is not None:
+        bound = bound.model.on(*repeated_rows(X, y, sample_weight))
+    alternative = bound.problem
+    if len(matrices) == 1:
+        rows = LocalRows(_with_constant_zero_part(bound.sorted_block))
+        alternative = Problem.of(ZeroInflated(fit.family.has_alpha), rows, [matrices[0].penalties, []], fit.n_nodes)
+    resampling = (n_resamples, random_state, n_jobs) if resample else None
+    return _test(
+        "there are no structural zeros", without_zero_part(alternative), alternative, fit.smoothness, resampling
+    )
+
+
+@numerical
+def dispersion_test(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    n_resamples: int = 199,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    sample_weight: Any = None,
+) -> HypothesisTest:
+    """Test that α = 0, by comparing a count model's Poisson and negative binomial forms.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or search
+        A fitted count model of either family.
+    X, y : array-like
+        The training data.
+    method : {"auto", "mixture", "bootstrap"}, default="auto"
+        The null distribution: an equal mixture of 0 and χ²(1), which ``"auto"`` takes, or the
+        parametric bootstrap.
+    n_resamples : int, default=199
+        Resamples of the bootstrap.
+    random_state : int or numpy.random.Generator, optional
+        Seed.
+    n_jobs : int, optional
+        joblib workers.
+    sample_weight : array-like, optional
+        The weights that the model was fitted with.
+
+    Returns
+    -------
+    HypothesisTest
+    """
+    bound = _bind(model, X, y, sample_weight, method)
+    if method == "bootstrap" and sample_weight is not None:
+        bound = bound.model.on(*repeated_rows(X, y, sample_weight))
+    family: Any = bound.problem.family
+    null, alternative = (replace(bound.problem, family=replace(family, has_alpha=own)) for own in (False, True))
+    resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
+    return _test("there is no overdispersion (alpha = 0)", null, alternative, bound.model.fit.smoothness, resampling)

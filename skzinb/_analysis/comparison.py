@@ -1,0 +1,148 @@
+"""Several models in one table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_is_fitted
+
+from skzinb._analysis.binding import Model, numerical, refitted
+from skzinb._analysis.scorers import mean_deviance, mean_loglik
+from skzinb._core import Array
+from skzinb._report.summary import SideBySide
+
+
+def named_models(models: Any) -> dict[str, Any]:
+    """Name a list of fitted models by their families, numbering any repeats."""
+    if isinstance(models, Mapping):
+        return {str(name): model for name, model in models.items()}
+    models = list(models) if isinstance(models, list | tuple) else [models]
+    titles = [Model.of(model, varying=True).estimator._title for model in models]
+    return {
+        title + f" ({titles[: i + 1].count(title)})" * (titles.count(title) > 1): model
+        for i, (title, model) in enumerate(zip(titles, models, strict=True))
+    }
+
+
+def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95) -> SideBySide:
+    """Put the estimates of several models in one table.
+
+    Parameters
+    ----------
+    models : dict or list
+        Fitted estimators, Pipelines or searches; a dict's keys head the columns.
+    exponentiate : bool, default=False
+        Give rate ratios and odds ratios instead of coefficients.
+    level : float, default=0.95
+        The coverage of the intervals.
+
+    Returns
+    -------
+    SideBySide
+        It prints as text and HTML, and has ``to_markdown``, ``to_latex`` and a tidy ``table``.
+    """
+    return SideBySide(
+        {name: Model.of(own, varying=True).summary(level, exponentiate) for name, own in named_models(models).items()}
+    )
+
+
+def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return refitted(model, X, y, sample_weight)
+    return model
+
+
+@numerical
+def _held_out(model: Any, data: tuple[Any, Any, Any], train: Array, test: Array) -> Array:
+    """Return the summed log-likelihood and deviance of one fold."""
+    fitted = Model.of(refitted(model, *(None if own is None else _safe_indexing(own, train) for own in data)))
+    bound = fitted.on(*(None if own is None else _safe_indexing(own, test) for own in data))
+    block = bound.block
+    count = block.frequency if fitted.fit.family.has_scale else block.weights
+    loglik = np.nan if np.isnan(fitted.fit.loglik) else mean_loglik(bound) * block.filled(count).sum()
+    return np.array([loglik, mean_deviance(bound) * block.filled(block.weights).sum()])
+
+
+@numerical
+def compare_models(
+    models: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    sample_weight: Any = None,
+) -> pd.DataFrame:
+    """Compare models of the same rows by their fit, their predictions and their zeros.
+
+    Parameters
+    ----------
+    models : dict or list
+        Estimators, Pipelines or searches. One that is not fitted is cloned and fitted.
+    X, y : array-like
+        The training data.
+    cv : int, splitter or None, default=5
+        The folds, the same for every model. A number gives shuffled folds that keep ``groups``
+        together. None skips cross-validation.
+    groups : array-like, optional
+        By default, the clusters or the random intercept's groups of the first model that has any.
+    random_state : int, default=0
+        Seed of the shuffling.
+    n_jobs : int, optional
+        joblib workers.
+    sample_weight : array-like, optional
+        How many times each row was observed.
+
+    Returns
+    -------
+    DataFrame
+        One row for each model: ``loglik``, ``df``, ``aic``, ``bic``, ``cv_loglik`` and
+        ``cv_deviance`` (totals over the held-out rows), ``observed_zeros`` and ``expected_zeros``.
+    """
+    if isinstance(models, Mapping):
+        models = {name: _ensure_fitted(model, X, y, sample_weight) for name, model in models.items()}
+    else:
+        models = [_ensure_fitted(model, X, y, sample_weight) for model in models]
+    models, rows = named_models(models), {}
+    bounds = {name: Model.of(model).on_training_rows(X, y, sample_weight) for name, model in models.items()}
+    discrete = {own.model.fit.family.is_count or not own.model.fit.family.has_scale for own in bounds.values()}
+    if len(discrete) > 1:
+        raise ValueError("A density and a probability are on different scales, so these likelihoods do not compare.")
+    for name, bound in bounds.items():
+        estimator, block = bound.model.estimator, bound.block
+        rows[name] = {"loglik": estimator.loglik_, "df": estimator.df_, "aic": estimator.aic_, "bic": estimator.bic_}
+        rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
+        expected = (
+            estimator._prediction(bound.seen.table, block).zero_probability()
+            if True in discrete
+            else np.zeros(block.n_rows)
+        )
+        rows[name]["expected_zeros"] = block.total(expected[None])[0]
+        units = block.groups if block.clusters is None else block.clusters
+        if groups is None and units is not None:
+            groups = np.nan_to_num(bound.spread_out(units), nan=-1)
+
+    if cv is not None:
+        if isinstance(cv, int):
+            cv = (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=random_state)
+        splits = list(check_cv(cv).split(X, y, groups if "Group" in type(cv).__name__ else None))
+        data = X, y, sample_weight
+        folds = Parallel(n_jobs)(
+            delayed(_held_out)(model, data, *split) for model in models.values() for split in splits
+        )
+        # Repeated splitters test each row several times.
+        passes = sum(len(test) for _, test in splits) / len(np.asarray(y))
+        for name, sums in zip(models, np.reshape(folds, (len(models), -1, 2)).sum(axis=1) / passes, strict=True):
+            rows[name] |= {"cv_loglik": sums[0], "cv_deviance": sums[1]}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")

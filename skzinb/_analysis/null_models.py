@@ -1,0 +1,113 @@
+"""Ways to draw data under the hypothesis that curves are equal.
+
+A scheme draws responses or resampling counts for a fixed list of rows, so that each candidate
+model builds its design once and a whole batch of resamples is one stack.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from skzinb._analysis.binding import Bound, Model
+from skzinb._analysis.scenarios import Scenarios
+from skzinb._core import Array
+from skzinb._families import Family
+from skzinb._report.sampling import Resampler
+from skzinb._solver.rows import Block
+
+
+class Scheme(ABC):
+    """Draws resamples.
+
+    Attributes
+    ----------
+    copies : int
+        How many times the scheme's rows run through the data's.
+    centred : bool
+        Whether resamples scatter around the estimate, not around the hypothesis.
+    """
+
+    copies = 1
+    centred = False
+
+    def block(self, model: Model, X: Any, y: Any) -> Block:
+        """Return the scheme's rows in a candidate's columns."""
+        return model.on(X, y).block
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Return ``y`` or ``repeats``, with one row for each resample."""
+
+
+class Parametric(Scheme):
+    """Simulate y from given parameters, with new random intercepts."""
+
+    def __init__(self, family: Family, block: Block, params: Array, scale: float) -> None:
+        self.family, self.trials, self.groups, self.sd = family, block.trials, block.groups, params[-1]
+        self.eta = [eta[0] for eta in block.predictors(params[None])]
+        alpha = params[sum(design.width for design in block.designs)] if family.has_alpha else 0.0
+        self.dispersion = scale / block.prior_weights if family.has_scale else alpha
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        mean_part, *rest = self.eta
+        if self.groups is not None:
+            mean_part = mean_part + rng.normal(0, self.sd, (count, self.groups.max() + 1))[:, self.groups]
+        distribution = self.family.distribution([mean_part, *rest], self.dispersion, self.trials)
+        return {"y": distribution.rvs(size=(count, len(self.eta[0])), random_state=rng).astype(float)}
+
+
+class Bootstrap(Scheme):
+    """Resample the units of the sampling design."""
+
+    centred = True
+
+    def __init__(self, block: Block, survey: bool) -> None:
+        self.resampler = Resampler.of(block, survey=survey)
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return {"repeats": self.resampler.draw(count, rng)}
+
+
+class Relabel(Scheme):
+    """Resample rows, and give each a random group in the tested part.
+
+    The rows stand once under each label, so that a resample is just a set of counts.
+    """
+
+    def __init__(self, bound: Bound, X: Any, y: Any, by: str, levels: list[Any], part: int, null_params: Array) -> None:
+        scenarios = Scenarios(bound.model, X)
+        members = np.array([scenarios.member(by, level) for level in levels])
+        labels = scenarios.table.series(by).to_numpy(object)
+        changed = [np.where(members.any(axis=0), np.array([level], object), labels).tolist() for level in levels]
+        self.frames = [scenarios.observed({by: own}) for own in changed]
+        members = members if bound.seen.keep is None else members[:, bound.seen.keep]
+        self.part, self.copies, self.tested = part, len(levels), members.any(axis=0)
+        self.shares = members.sum(axis=1) / members.sum()
+        # Under "parallel" the groups' levels may differ, and a row keeps its own.
+        self.shifts = [np.zeros(len(self.tested))] * self.copies
+        blocks = self.block(bound.model, X, y)
+        own, relabelled = (block.predictors(null_params[None])[part][0] for block in (bound.block, blocks))
+        self.shifts = list(own - relabelled.reshape(self.copies, -1))
+
+    def block(self, model: Model, X: Any, y: Any) -> Block:
+        y, part = np.asarray(y, float), self.part
+        own, blocks = model.on(X, y).block, []
+        for frame, shift in zip(self.frames, self.shifts, strict=True):
+            designs, offsets = list(own.designs), list(own.offsets)
+            designs[part] = model.on(frame, y).block.designs[part]
+            offsets[part] = shift + (0 if own.offsets[part] is None else own.offsets[part])
+            blocks.append(replace(own, designs=tuple(designs), offsets=tuple(offsets)))
+        return Block.concatenate(blocks)
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        n = len(self.tested)
+        rows = rng.integers(n, size=(count, n))
+        labels = rng.choice(self.copies, (count, n), p=self.shares) * self.tested[rows]
+        cells = (np.arange(count)[:, None] * self.copies + labels) * n + rows
+        return {
+            "repeats": np.bincount(cells.ravel(), minlength=count * self.copies * n).reshape(count, -1).astype(float)
+        }

@@ -1,0 +1,83 @@
+"""Copies of the user's X with some columns set to chosen values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skzinb._analysis.binding import Model
+from skzinb._core import Array
+from skzinb._core.options import suggestion
+from skzinb._features.levels import sort_levels
+from skzinb._features.table import Table
+from skzinb._features.transformer import SplineFeatures
+
+
+class Scenarios:
+    """The columns of X that a model reads, in a form that it accepts again after changes."""
+
+    def __init__(self, model: Model, X: Any) -> None:
+        self.table = Table(X)
+        first = model.steps[0] if model.steps else model.estimator
+        self.names = self.table.names
+        if (
+            self.table.named
+            and hasattr(first, "feature_names_in_")
+            and (not model.steps or isinstance(first, SplineFeatures))
+        ):
+            needed = first._columns_read()
+            self.names = [name for name in self.names if name in needed]
+
+    def levels(self, name: str) -> list[Any]:
+        """Return the values that occur in a column, in the order of a model's levels."""
+        codes, levels = self.table.labels(name)
+        present = [levels[code] for code in np.unique(codes)]
+        return present if self.table.kind(name) == "category" else sort_levels(present)
+
+    def member(self, name: str, level: Any) -> Array:
+        """Say which rows have a level."""
+        codes, levels = self.table.labels(name)
+        if level not in self.levels(name):
+            raise ValueError(f"Column {name!r} has no level {level!r}. {suggestion(level, self.levels(name))}")
+        return codes == levels.index(level)
+
+    def _typical_row(self, name: str) -> int:
+        """Return a row that holds the column's median or its commonest level."""
+        series = self.table.series(name)
+        present = np.flatnonzero(series.notna())
+        if not present.size:
+            return 0
+        if self.table.kind(name) == "number":
+            middle = (len(present) - 1) // 2
+            return present[np.argpartition(series.to_numpy(float, na_value=np.nan)[present], middle)[middle]]
+        codes = pd.factorize(series.iloc[present].astype(str), sort=True)[0]
+        return present[np.argmax(codes == np.bincount(codes).argmax())]
+
+    def typical(self, n_rows: int, changes: Mapping[str, Any]) -> Any:
+        """Return rows that are typical in every column that is not changed."""
+        rows = {name: np.full(n_rows, self._typical_row(name)) for name in self.names if name not in changes}
+        return self._frame({name: self.table.series(name).array.take(at) for name, at in rows.items()}, changes, n_rows)
+
+    def observed(self, changes: Mapping[str, Any], rows: Array | None = None) -> Any:
+        """Return the rows of X, or some of them, with changes."""
+        columns = {name: self.table.series(name).array for name in self.names}
+        if rows is not None:
+            columns = {name: values.take(rows) for name, values in columns.items()}
+        return self._frame(columns, changes, self.table.n_rows if rows is None else len(rows))
+
+    def _frame(self, columns: dict[str, Any], changes: Mapping[str, Any], n_rows: int) -> Any:
+        for name, value in changes.items():
+            own = self.table.series(name)
+            values = pd.Series(value if np.ndim(value) else [value] * n_rows)
+            # A category keeps its dtype, which an encoder in a Pipeline may rely on.
+            fits = self.table.kind(name) == "category" and values.isin(own.cat.categories).all()
+            columns[name] = values.astype(own.dtype).array if fits else values.array
+        frame = pd.DataFrame({name: columns[name] for name in self.names}, pd.RangeIndex(n_rows), copy=False)
+        return frame if self.table.named else frame.to_numpy()
+
+    def settings(self, at: Mapping[Any, Any] | None) -> dict[str, Any]:
+        """Check the names of ``at``."""
+        return {self.table.resolve(name): value for name, value in (at or {}).items()}

@@ -1,0 +1,167 @@
+"""Rows that stay in the partitions of a Dask frame. A pass is sent to them, and only sums come back."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+import pandas as pd
+
+from skzinb._core import Array
+from skzinb._core.threads import numerics
+from skzinb._estimators.reading import Observations, Reader, Roles, observe
+from skzinb._estimators.sources import NO_ROWS, Source, is_partitioned
+from skzinb._families import Family
+from skzinb._features.expressions import Scalings, column_name, identity
+from skzinb._features.levels import sort_levels
+from skzinb._features.sample import Sample
+from skzinb._features.splines import Basis
+from skzinb._features.table import Table
+from skzinb._solver.rows import Block, LocalRows, Rows, add
+
+T = TypeVar("T")
+
+
+def _on_partition(
+    family: Family, roles: Roles, function: Callable[[Observations], T], X: Any, y: Any, weights: Any = None
+) -> T | None:
+    with numerics():
+        seen = observe(family, roles, Table(X), y, weights)
+        return function(seen) if seen.table.n_rows else None
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The delayed pieces of X, y and any sample_weight."""
+
+    family: Family
+    roles: Roles
+    pieces: list[tuple[Any, ...]]
+
+    def map(self, function: Callable[[Observations], T]) -> list[T]:
+        """Apply a function to each partition that has rows. Nothing is kept, so a lost worker costs only its tasks."""
+        task = dask.delayed(partial(_on_partition, self.family, self.roles, function), traverse=False)
+        return [result for result in dask.compute(*(task(*piece) for piece in self.pieces)) if result is not None]
+
+
+def _counts(seen: Observations) -> Array:
+    return np.array([seen.table.n_rows, Sample(seen.table, seen.frequency).n, seen.fractional])
+
+
+def _distinct(values: Array, frequency: Array | None) -> tuple[Array, Array]:
+    if frequency is None:
+        return np.unique(values, return_counts=True)
+    distinct, index = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(index, frequency)
+
+
+def _tally(node: ast.expr, scalings: Scalings, seen: Observations) -> tuple[Array, Array]:
+    return _distinct(*Sample(seen.table, seen.frequency).numbers(node, scalings))
+
+
+def _levels(node: ast.expr, scalings: Scalings, seen: Observations) -> list[Any]:
+    return Sample(seen.table).levels(node, scalings)
+
+
+def _basis_sums(node: ast.expr, scalings: Scalings, basis: Basis, seen: Observations) -> Array:
+    sample = Sample(seen.table, seen.frequency)
+    return sample.basis_means(node, scalings, basis) * sample.n
+
+
+class PartitionedSample(Sample):
+    """Levels and knots from all the partitions, so that the order of the rows does not matter."""
+
+    def __init__(self, table: Table, partitions: Partitions, n_rows: int, n: float) -> None:
+        self.table, self.partitions, self.n_rows, self.n = table, partitions, n_rows, n
+        self._known: dict[Any, Any] = {}
+
+    def _once(self, key: Any, function: Callable[[Observations], Any], merge: Callable[[list[Any]], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = merge(self.partitions.map(function))
+        return self._known[key]
+
+    def numbers(self, node: ast.expr, scalings: Scalings) -> tuple[Array, Array | None]:
+        # Exact quantile knots need the column's distinct values, the one thing of their size to come back.
+        return self._once(
+            ("numbers", identity(node)),
+            partial(_tally, node, scalings),
+            lambda parts: _distinct(*map(np.concatenate, zip(*parts, strict=True))),
+        )
+
+    def levels(self, node: ast.expr, scalings: Scalings) -> list[Any]:
+        present = self._once(
+            ("levels", identity(node)), partial(_levels, node, scalings), lambda parts: set().union(*parts)
+        )
+        name = column_name(node)
+        declared = self.table.series(name).dtype if name is not None else None
+        if isinstance(declared, pd.CategoricalDtype) and present <= set(declared.categories):
+            return [level for level in declared.categories.tolist() if level in present]
+        return sort_levels(list(present))
+
+    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
+        return self._once((identity(node), basis), partial(_basis_sums, node, scalings, basis), sum) / self.n
+
+
+def _pass(
+    reader: Reader, changes: tuple[Any, ...], function: Callable[[Block], T], whole: bool, seen: Observations
+) -> T:
+    block = reduce(lambda own, change: change(own), changes, reader.block(seen))
+    seen.table.cache.clear()
+    return function(block) if whole else LocalRows(block).sum(function)
+
+
+@dataclass(frozen=True)
+class PartitionedRows(Rows):
+    """Each pass builds a partition's design anew, so memory does not grow with the data."""
+
+    partitions: Partitions
+    reader: Reader
+    changes: tuple[Callable[[Block], Block], ...] = ()
+
+    def sum(self, function: Callable[[Block], T]) -> T:
+        return reduce(add, self.partitions.map(partial(_pass, self.reader, self.changes, function, False)))
+
+    def transform(self, function: Callable[[Block], Block]) -> PartitionedRows:
+        return replace(self, changes=(*self.changes, function))
+
+    def sample(self, share: float) -> LocalRows:
+        thin = partial(Block.thin, share=share)
+        return LocalRows(Block.concatenate(self.partitions.map(partial(_pass, self.reader, self.changes, thin, True))))
+
+    def local(self, purpose: str) -> LocalRows:
+        raise _needs_memory(purpose)
+
+
+def _needs_memory(purpose: str) -> ValueError:
+    return ValueError(
+        f"{purpose} cannot run on Dask partitions. Pass X.compute() and y.compute(), or use cov_type='cluster'."
+    )
+
+
+class Partitioned(Source):
+    """The rows of a Dask frame."""
+
+    def __init__(self, family: Family, roles: Roles, table: Table, X: Any, y: Any, sample_weight: Any) -> None:
+        if roles.random_intercept is not None:
+            raise _needs_memory("random_intercept")
+        collections = [X, y] + [sample_weight] * (sample_weight is not None)
+        if not all(is_partitioned(own) and own.npartitions == X.npartitions for own in collections):
+            raise ValueError(
+                "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
+            )
+        self.table, self.roles = table, roles
+        self.partitions = Partitions(family, roles, list(zip(*(own.to_delayed() for own in collections), strict=True)))
+        if not (counts := self.partitions.map(_counts)):
+            raise ValueError(NO_ROWS)
+        n_rows, n, fractional = np.sum(counts, axis=0)
+        self.sample, self.fractional = PartitionedSample(table, self.partitions, int(n_rows), n), int(fractional)
+
+    def rows(self, reader: Reader, *, for_fitting: bool = True) -> PartitionedRows:
+        return PartitionedRows(
+            self.partitions, reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader
+        )

@@ -1,0 +1,398 @@
+"""The partially linear varying-coefficient mixed model."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skzinb._core import Array
+from skzinb._core.linalg import solve_positive, whiten
+from skzinb._core.options import check_choice, check_level
+from skzinb._core.threads import numerics
+from skzinb._estimators.reading import fingerprint, same_fingerprint
+from skzinb._estimators.varying_reading import VaryingReader
+from skzinb._estimators.varying_summary import summarise
+from skzinb._features.factors import recode
+from skzinb._features.levels import sort_levels
+from skzinb._features.matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.splines import SplineOptions, place_knots
+from skzinb._features.table import Table
+from skzinb._features.vectors import read_vector, recall_columns, remember_columns
+from skzinb._report.covariance import Covariance
+from skzinb._report.summary import Summary
+from skzinb._solver.mixed import Subjects
+from skzinb._solver.rows import Block
+from skzinb._solver.selection import Aliased, Candidate, Components, Selection, gaussian_loglik
+from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
+
+_MOST_KNOTS = 30
+
+
+class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
+    """Repeated Gaussian measurements with coefficients that vary over time, selected by SCAD.
+
+    y = X'β + Z'a(t) + W'b + e, where each a(t) is a B-spline, b ~ (0, D) belongs to the subject
+    and e ~ (0, σ²). SCAD sets single β and whole functions to exactly 0.
+
+    Parameters
+    ----------
+    linear : str or list of str, optional
+        X, as a formula or a list of columns. By default, every column with no other role.
+    varying : str or list of str, optional
+        Z. Its intercept is the unpenalised baseline curve, which ``"0 + z"`` leaves out. By default,
+        the baseline alone.
+    time : str
+        The column t.
+    subject : str, optional
+        The column that says whose a row is. Without it, rows are independent.
+    random : str, default="1"
+        W: ``"1"`` is a random intercept, and ``"1 + t"`` adds a slope with a full D.
+    penalty : {"scad", None}, default="scad"
+        None is the plain fit.
+    lam : float, optional
+        The penalty's strength λ, which has no units. By default ``criterion`` chooses it.
+    criterion : {"bic", "cv"}, default="bic"
+        What chooses λ and the knots: the extended BIC, or leave-one-subject-out cross-validation.
+    variance_components : str or tuple, default="moments"
+        ``"moments"``, ``"ml"``, ``"reml"``, ``"independence"``, or the values ``(D, σ²)``.
+    n_knots : int or "auto", default="auto"
+        Knots of every function, both ends counted. ``"auto"`` lets ``criterion`` choose.
+    degree : int, default=3
+        Degree of the splines; lowered if ``time`` has too few distinct values for it.
+    knots : {"quantile", "uniform"} or array-like, default="quantile"
+        Where the knots go.
+    cov_type : {"cluster", "model"}, default="cluster"
+        Sandwich standard errors with the subject as the unit, or those of the fitted covariance.
+        Neither allows for the selection.
+
+    Attributes
+    ----------
+    selected_ : list of str
+        The linear and varying columns that are kept.
+    coef_ : ndarray
+        β, with exact zeros.
+    coef_names_ : ndarray of str
+        Their names.
+    intercept_ : float
+        The constant of a model without a baseline curve, and otherwise 0.
+    lam_, n_knots_
+        The values used.
+    path_ : DataFrame
+        For each λ tried at those knots, the ``criterion`` and each term's root mean square.
+    random_covariance_ : DataFrame
+        D.
+    dispersion_ : float
+        σ².
+    random_effects_ : DataFrame
+        Each subject's predicted b.
+    loglik_, aic_, bic_, df_ : float
+        The Gaussian log-likelihood at the estimates, the criteria and the number of parameters.
+    converged_ : bool
+        Whether the variance components and the penalised fit both settled.
+    n_iter_ : int
+        Proximal steps of the final fit.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import skzinb as sz
+    >>> X, y = sz.datasets.load_cd4(return_X_y=True)
+    >>> sz.VaryingCoefficientRegressor("precd4 + age", "smoke", "time", "id").fit(X, y).selected_
+    ['precd4']
+    """
+
+    _title = "Varying-coefficient mixed model"
+
+    def __init__(
+        self,
+        linear: Any = None,
+        varying: Any = None,
+        time: Any = None,
+        subject: Any = None,
+        random: Any = "1",
+        penalty: str | None = "scad",
+        *,
+        lam: float | None = None,
+        criterion: str = "bic",
+        variance_components: Any = "moments",
+        n_knots: int | str = "auto",
+        degree: int = 3,
+        knots: Any = "quantile",
+        cov_type: str = "cluster",
+    ) -> None:
+        self.linear = linear
+        self.varying = varying
+        self.time = time
+        self.subject = subject
+        self.random = random
+        self.penalty = penalty
+        self.lam = lam
+        self.criterion = criterion
+        self.variance_components = variance_components
+        self.n_knots = n_knots
+        self.degree = degree
+        self.knots = knots
+        self.cov_type = cov_type
+
+    def _check_options(self) -> None:
+        check_choice("penalty", self.penalty, ("scad", None))
+        check_choice("criterion", self.criterion, ("bic", "cv"))
+        check_choice("cov_type", self.cov_type, ("cluster", "model"))
+        if not isinstance(self.variance_components, tuple | list):
+            check_choice("variance_components", self.variance_components, ("moments", "ml", "reml", "independence"))
+        if self.lam is not None and (self.penalty is None or not 0 <= self.lam < np.inf):
+            raise ValueError(f"lam={self.lam!r} must be a number of at least 0, and needs penalty='scad'.")
+        if self.time is None:
+            raise ValueError("Name the column along which the coefficients vary: time='...'.")
+
+    def _readers(self, sample: Sample) -> Iterator[VaryingReader]:
+        """Yield a reader for each number of knots to try, the fewest first."""
+        table, options = sample.table, SplineOptions(self.n_knots, self.degree, self.knots)
+        options.check()
+        time = table.resolve(self.time, "time column")
+        subject = None if self.subject is None else table.resolve(self.subject, "subject column")
+        varying = ModelMatrix.learn("1" if self.varying is None else self.varying, sample, options, [])
+        free = [name for name in table.names if name not in {time, subject, *varying.variables}]
+        linear, random = (ModelMatrix.learn(own, sample, options, free) for own in (self.linear, self.random))
+        if any(term.is_curve for matrix in (linear, varying, random) for term in matrix.terms):
+            raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
+        times = table.numbers(time)
+        distinct = len(np.unique(times))
+        options = replace(options, degree=max(min(self.degree, distinct - 1), 1))
+        tuned = isinstance(self.n_knots, str) and isinstance(self.knots, str)
+        for count in range(2, max(min(_MOST_KNOTS, distinct + 1 - options.degree), 2) + 1) if tuned else [self.n_knots]:
+            basis = place_knots(
+                f"A curve in {time!r}", times, None, replace(options, n_knots=count), 1, penalised=False
+            )
+            yield VaryingReader(linear, varying, random, time, subject, basis)
+
+    def _method(self, subjects: Subjects, scale: Array) -> Any:
+        given = self.variance_components
+        if isinstance(given, str):
+            return given if subjects.spectrum[1] else "independence"
+        covariance, variance = np.atleast_2d(np.asarray(given[0], float)), float(given[-1])
+        if len(given) != 2 or covariance.shape != scale.shape or variance <= 0 or np.linalg.eigvalsh(covariance)[0] < 0:
+            raise ValueError(
+                f"variance_components must be (D, sigma2): a {len(scale)} x {len(scale)} covariance and a positive number."
+            )
+        inverse = np.linalg.inv(scale)
+        return Components(inverse @ covariance @ inverse.T / variance, variance)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose the knots and λ, select the terms and estimate the variance components.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            One row for each visit, in any order.
+        y : array-like of shape (n_samples,)
+            The response.
+
+        Returns
+        -------
+        self
+        """
+        self._check_options()
+        table = Table(X)
+        values, best, worse = read_vector(y, "y", table), None, 0
+        if table.n_rows < 2:
+            raise ValueError(f"X has {table.n_rows} sample(s), too few to fit.")
+        sample = Sample(table)
+        with numerics():
+            for reader in self._readers(sample):
+                if best is None:
+                    labels, subjects, scale = _subjects(reader, sample)
+                    method = self._method(subjects, scale)
+                penalised = self.penalty is not None and len(reader.widths) > 1
+                strengths = (
+                    None if penalised and self.lam is None else np.array([self.lam if penalised else 0.0], float)
+                )
+                try:
+                    candidate = Candidate(reader.design(table).dense, values, reader.widths, subjects, method)
+                except Aliased as error:
+                    if best is not None:
+                        break
+                    raise _aliasing_error(reader, error.block) from None
+                path = candidate.tune(strengths, self.criterion)
+                worse = 0 if best is None or path[1].min() < best[2][1].min() else worse + 1
+                best = best if worse else (reader, candidate, path)
+                if worse == 2:
+                    break
+            assert best is not None
+            reader, candidate, (strengths, scores, path_params) = best
+            # Of equally good strengths, the weakest shrinks least.
+            at = np.flatnonzero(scores <= scores.min() + 1e-6)[-1]
+            selection = candidate.finish(strengths[at], path_params[at])
+            self._reader, self._scale, self.lam_ = reader, scale, float(strengths[at])
+            self._publish(selection, labels, estimated=not isinstance(method, Components), n=table.n_rows)
+            self._fingerprint = fingerprint(self._block(table, values))
+        sizes = np.sqrt(path_params**2 @ np.eye(len(reader.widths))[candidate.blocks])[:, 1:]
+        self.path_ = pd.DataFrame(
+            np.column_stack([scores, sizes]),
+            pd.Index(strengths, name="lam"),
+            ["criterion", *reader.linear_names, *reader.varying_names],
+        )
+        remember_columns(self, table)
+        self._report(subjects)
+        return self
+
+    def _publish(self, selection: Selection, labels: list[Any], *, estimated: bool, n: int) -> None:
+        reader, components, scale = self._reader, selection.components, self._scale
+        self._components, self._n = components, n
+        self._params = selection.combinations @ selection.params * np.repeat(selection.kept, reader.widths)
+        count = len(selection.effects)
+        if self.cov_type == "cluster":
+            self._covariance = Covariance(
+                selection.sandwich, selection.combinations, "cluster", max(count - 1, 1), f"sandwich, {count} subjects"
+            )
+        else:
+            self._covariance = Covariance(selection.model_covariance, selection.combinations)
+        names, start = [*reader.linear_names, *reader.varying_names], reader.widths[0]
+        self.selected_ = [name for name, kept in zip(names, selection.kept[1:], strict=True) if kept]
+        self.coef_, self.coef_names_ = (
+            self._params[start : start + len(reader.linear_names)] + 0.0,
+            np.array(reader.linear_names, object),
+        )
+        self.intercept_ = float(self._params[0]) if start and not reader.varying.has_intercept else 0.0
+        random = reader.random.names
+        self.random_covariance_ = pd.DataFrame(scale @ components.ratio @ scale.T * components.variance, random, random)
+        effects = selection.effects[: len(labels)] @ scale.T
+        self.random_effects_ = pd.DataFrame(effects, pd.Index(labels, name=reader.subject), random)
+        self.dispersion_, self.n_knots_, self.loglik_ = (
+            float(components.variance),
+            len(reader.basis.knots),
+            selection.loglik,
+        )
+        has_d = reader.subject is not None and self.variance_components != "independence"
+        self.df_ = selection.n_params + estimated * (1 + has_d * len(random) * (len(random) + 1) // 2)
+        self.aic_, self.bic_ = (-2 * self.loglik_ + charge * self.df_ for charge in (2, float(np.log(n))))
+        self.converged_, self.n_iter_ = selection.converged, selection.n_iter
+
+    def _report(self, subjects: Subjects) -> None:
+        estimated = isinstance(self.variance_components, str) and self.variance_components != "independence"
+        values = np.linalg.eigvalsh(self._components.ratio)
+        if not self.converged_:
+            _warn("The fit did not settle. Simplify random=, or try variance_components='reml'.", ConvergenceWarning)
+        elif estimated and self.subject is not None and values[0] <= 1e-10 * max(values[-1], 1):
+            reason = (
+                "have no variance in some direction"
+                if subjects.spectrum[1]
+                else "cannot be told from the noise with so few visits"
+            )
+            _warn(
+                f"The random effects of {self._reader.subject!r} {reason}. A simpler random=, or "
+                "variance_components='independence', describes the data as well.",
+                BoundaryWarning,
+            )
+
+    def predict(self, X: Any) -> Array:
+        """Predict y: a known subject's own mean, and the population's for a new one.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Rows with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        table = self._table(X)
+        reader = self._reader
+        mean = reader.design(table).dot(self._params[None])[0]
+        if reader.subject is None:
+            return mean
+        codes = recode(table.labels(table.resolve(reader.subject, "subject column")), self.random_effects_.index)
+        return mean + (codes >= 0) * np.vecdot(
+            reader.random.build(table).toarray(), self.random_effects_.to_numpy()[codes]
+        )
+
+    def summary(self, *, level: float = 0.95) -> Summary:
+        """Summarise the fit.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        Summary
+            Its ``table`` has the linear coefficients and the variance components, and its ``curves``
+            the coefficient functions.
+        """
+        check_is_fitted(self)
+        check_level(level)
+        with numerics():
+            return summarise(self, level)
+
+    def _table(self, X: Any) -> Table:
+        check_is_fitted(self)
+        return recall_columns(self, X)
+
+    def _matrices(self) -> tuple[ModelMatrix, ...]:
+        return self._reader.linear, self._reader.varying
+
+    def _columns_read(self) -> set[Any]:
+        reader = self._reader
+        return (
+            {reader.time, reader.subject} | reader.linear.variables | reader.varying.variables | reader.random.variables
+        )
+
+    def _block(self, table: Table, y: Array) -> Block:
+        return Block((self._reader.design(table),), (None,), y[None])
+
+    def _is_training(self, X: Any, y: Any) -> bool:
+        table = self._table(X)
+        block = self._block(table, read_vector(y, "y", table))
+        return same_fingerprint(fingerprint(block), self._fingerprint, np.abs(block.designs[0].dense).mean(axis=1))
+
+    def _held_out(self, X: Any, y: Any) -> tuple[float, float]:
+        """Return the mean log-likelihood, with each subject as a unit, and the mean squared error."""
+        table = self._table(X)
+        values = read_vector(y, "y", table)
+        subjects = _subjects(self._reader, Sample(table), self._scale)[1]
+        residuals = values - self._reader.design(table).dot(self._params[None])[0]
+        loglik = gaussian_loglik(subjects, self._components, residuals)
+        return loglik / len(values), float(np.mean((values - self.predict(table)) ** 2))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "path_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _subjects(reader: VaryingReader, sample: Sample, scale: Array | None = None) -> tuple[list[Any], Subjects, Array]:
+    """Return the subjects' labels, their rows with W made orthonormal, and the matrix that did that."""
+    table = sample.table
+    labels = [] if reader.subject is None else sort_levels(sample.levels(ast.Name(reader.subject), {}))
+    codes = np.arange(table.n_rows) if reader.subject is None else recode(table.labels(reader.subject), labels)
+    random = reader.random.build(table).toarray()
+    if scale is None:
+        gram = random.T @ random / len(random)
+        if len(labels) == 1 or not (solve_positive(gram[None], np.diag(gram.diagonal()))[0].diagonal() < 1e12).all():
+            raise ValueError("Random effects need two or more subjects, and columns in random= that are not aliased.")
+        scale = whiten(gram)
+    return labels, Subjects(codes, scale.T @ random.T), scale
+
+
+def _aliasing_error(reader: VaryingReader, block: int) -> ValueError:
+    name = ["the baseline", *map(repr, reader.linear_names), *map(repr, reader.varying_names)][block]
+    return ValueError(
+        f"The data do not determine the coefficient of {name}: it is constant, a combination of other terms or a "
+        f"function of {reader.time!r}, or there are too few rows for the knots. Drop it, or lower n_knots or degree."
+    )

@@ -1,0 +1,64 @@
+"""Problems that lie inside one another."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.design import Design, Penalty
+from skzinb._core.linalg import block_diagonal
+from skzinb._solver.problem import Problem
+from skzinb._solver.rows import Block, LocalRows
+from skzinb._solver.statistics import expected_information
+
+
+def without_columns(
+    problem: Problem, block: Block, columns: slice, part: int, penalties: list[list[Penalty]]
+) -> Problem:
+    """Return the problem with some of the user's columns of one part left out."""
+    width = block.designs[part].width
+    designs, penalties = list(block.designs), list(penalties)
+    designs[part] = designs[part].recombine(np.delete(np.eye(width), columns, axis=1))
+    shift = columns.stop - columns.start
+    penalties[part] = [
+        replace(own, columns=slice(own.columns.start - shift, own.columns.stop - shift))
+        if own.columns.start >= columns.stop
+        else own
+        for own in penalties[part]
+        if not columns.start <= own.columns.start < columns.stop
+    ]
+    return Problem.of(problem.family, LocalRows(replace(block, designs=tuple(designs))), penalties, problem.n_nodes)
+
+
+def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
+    """Return M and m with which θ of the small problem is M θ + m in the large, or None if it is not nested."""
+    inner, outer = (problem.rows.local("comparing models").whole for problem in (small, large))
+    shares = outer.stack_weights()
+    shares = (np.ones((1, outer.n_rows)) if shares is None else shares) / large.totals.weight[0]
+    maps, shifts = [], []
+    for k, (own, other) in enumerate(zip(inner.designs, outer.designs, strict=True)):
+        offsets = [np.zeros(outer.n_rows) if block.offsets[k] is None else block.offsets[k] for block in (inner, outer)]
+        gram = other.cross(other, shares)[0]
+        size = np.sqrt(gram.diagonal())[:, None] + 1e-150
+        for design, out in ((own, maps), (Design((offsets[0] - offsets[1])[None]), shifts)):
+            cross, squares = other.cross(design, shares)[0], design.cross(design, shares)[0].diagonal()
+            out.append(np.linalg.lstsq(gram / size / size.T, cross / size)[0] / size)
+            if (squares - (cross * out[-1]).sum(axis=0) > 1e-9 * squares + 1e-24).any():
+                return None
+    scalars = np.eye(small.n_scalars)
+    return block_diagonal([*maps, scalars]), np.concatenate(
+        [*(shift[:, 0] for shift in shifts), np.zeros(len(scalars))]
+    )
+
+
+def score_statistic(problem: Problem, working: Array) -> float:
+    """Return U' I⁻¹ U at a point, with the expected information where R uses it."""
+    _, (gradient,), (information,) = problem.likelihood.evaluate(working[None], np.zeros(1, int))
+    if len(problem.parts) == 1 and not problem.n_nodes:
+        information, gradient = expected_information(problem, working[None])[0], gradient[: problem.n_coefficients]
+    size = np.sqrt(problem.likelihood.metric.diagonal()[: len(gradient)])
+    inverse = np.linalg.pinv(information / np.outer(size, size), rtol=1e-12, hermitian=True)
+    statistic = float(gradient / size @ inverse @ (gradient / size))
+    return statistic if statistic >= 0 else np.nan

@@ -1,0 +1,231 @@
+"""Select the terms of a Gaussian mixed model by SCAD, and tune the penalty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._core.linalg import block_diagonal, solve_positive, whiten
+from skzinb._solver.mixed import CrossProducts, Subjects, by_likelihood, by_moments, residual_combination
+from skzinb._solver.scad import ScadProblem
+
+_PATH_LENGTH = 40
+_MAX_ITER = 200_000
+
+
+class Aliased(Exception):
+    """A block of columns is spanned by the ones before it."""
+
+    def __init__(self, block: int) -> None:
+        self.block = block
+
+
+@dataclass(frozen=True)
+class Components:
+    """Δ = D / σ², and σ²."""
+
+    ratio: Array
+    variance: float
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A finished fit. ``params`` and the covariances are in working columns: the user's are ``combinations`` times them."""
+
+    params: Array
+    combinations: Array
+    kept: Array
+    components: Components
+    effects: Array
+    model_covariance: Array
+    sandwich: Array
+    loglik: float
+    n_params: int
+    converged: bool
+    n_iter: int
+
+
+class Candidate:
+    """One design, in columns where a block's norm is the root mean square of its term.
+
+    Parameters
+    ----------
+    columns : ndarray of shape (p, rows)
+    widths : list of int
+        The blocks. The first is the unpenalised baseline, which may be empty; the other terms are
+        measured beyond it, so that shifting a column changes nothing.
+    method : str or Components
+        How the variance components are estimated, or their values.
+    """
+
+    def __init__(self, columns: Array, y: Array, widths: list[int], subjects: Subjects, method: Any) -> None:
+        self.n, self.free, self.subjects, self.method = len(y), widths[0], subjects, method
+        self.blocks = np.repeat(np.arange(len(widths)), widths)
+        if len(columns) >= self.n:
+            raise Aliased(self.blocks[self.n - 1])
+        free, rows = self.free, np.vstack([columns, y])
+        squares = np.vecdot(rows, rows)
+        shift = np.eye(len(rows))
+        if free:
+            shift[:free, free:] = -solve_positive((rows[:free] @ rows[:free].T)[None], rows[:free] @ rows[free:].T)[0]
+            rows[free:] += shift[:free, free:].T @ rows[:free]
+        gram = np.dot(rows, rows.T)
+        self._check_rank(gram[:-1, :-1], squares[:-1])
+        edges = np.cumsum([0, *widths])
+        scales = [whiten(gram[a:b, a:b] / self.n) for a, b in pairwise(edges)]
+        scale = block_diagonal([*scales, np.ones((1, 1))])
+        self.rows = scale.T @ rows
+        self.combinations, self.origin = (shift @ scale)[:-1, :-1], -shift[:-1, -1]
+        self.products = CrossProducts(subjects, scale.T @ gram @ scale, subjects.sums(self.rows))
+
+    def _check_rank(self, gram: Array, squares: Array) -> None:
+        factor, failure = lapack.dpotrf(np.nan_to_num(gram), lower=1)
+        lost = factor.diagonal() ** 2 <= 1e-9 * gram.diagonal() + 1e-22 * squares
+        if failure:
+            lost[failure - 1] = True
+        if lost.any():
+            raise Aliased(self.blocks[lost.argmax()])
+
+    def active(self, params: Array) -> Array:
+        return (params != 0) | (self.blocks == 0)
+
+    def components(self, active: Array, tolerance: float) -> Components:
+        """Estimate the variance components with the active columns in the model."""
+        if isinstance(self.method, Components):
+            return self.method
+        products = self.products.select(active)
+        if self.method == "independence":
+            combination = residual_combination(products.total)
+            squares = max(combination @ products.total @ combination, 1e-14 * products.total[-1, -1])
+            return Components(np.zeros((len(self.subjects.random),) * 2), squares / (self.n - active.sum()))
+        if self.method == "moments":
+            return Components(*by_moments(products, tolerance))
+        return Components(*by_likelihood(products, tolerance, restricted=self.method == "reml"))
+
+    @cached_property
+    def first(self) -> Weighted:
+        """The model under the variance components of the unpenalised fit."""
+        return Weighted(self, self.components(np.ones(len(self.blocks), bool), 1e-2))
+
+    def tune(self, strengths: Array | None, criterion: str) -> tuple[Array, Array, Array]:
+        """Return some strengths (by default a whole path), the criterion and the parameters at each."""
+        model = self.first
+        if strengths is None:
+            strengths = np.geomspace(max(1.01 * model.scad.largest_strength, 1 / self.n), 0.02 / self.n, _PATH_LENGTH)
+        params = model.solve(strengths, 0.03 / np.sqrt(self.n), 2000)[0]
+        if criterion == "cv":
+            squares = self._left_out_squares(model, params, strengths)
+            return strengths, self.n * np.log(squares / self.n) + model.log_determinant, params
+        combinations = np.column_stack([-params, np.ones(len(params))])
+        squares = np.maximum(np.vecdot(combinations @ model.products, combinations), 1e-14 * model.products[-1, -1])
+        active = self.active(params)
+        terms = np.count_nonzero(
+            active[:, self.free :] @ np.eye(self.blocks.max() + 1)[self.blocks[self.free :]], axis=1
+        )
+        # The extended BIC also charges for the search among the terms.
+        charge = np.log(self.n) * active.sum(axis=1) + 2 * np.log(max(self.blocks.max(), 1)) * terms
+        return strengths, self.n * np.log(squares / self.n) + model.log_determinant + charge, params
+
+    def _left_out_squares(self, model: Weighted, path: Array, strengths: Array) -> Array:
+        """Predict each subject from the others, holding the selected terms and the variance components."""
+        rows, sizes = self.subjects.whitened(model.components.ratio, self.rows), self.subjects.sizes
+        order, starts = np.argsort(self.subjects.codes, kind="stable"), np.cumsum(sizes) - sizes
+        batches = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+        out = np.zeros(len(path))
+        for i, (params, strength) in enumerate(zip(path, strengths, strict=True)):
+            active = self.active(params)
+            half = rows[:-1][active].T @ whiten(model.penalised_curvature(params, strength, active))
+            residuals = rows[-1] - params @ rows[:-1]
+            for at in batches:
+                own, errors = half[at], residuals[at, None]
+                if at.shape[1] <= own.shape[2]:
+                    errors = solve_positive(np.eye(at.shape[1]) - own @ own.mT, errors)
+                else:
+                    errors = errors + own @ solve_positive(np.eye(own.shape[2]) - own.mT @ own, own.mT @ errors)
+                out[i] += (errors**2).sum()
+        return np.nan_to_num(out, nan=np.inf) + 1e-14 * model.products[-1, -1]
+
+    def finish(self, strength: float, params: Array) -> Selection:
+        """Alternate the variance components and the penalised fit until the selected terms rest."""
+        total = 0
+        for _ in range(20):
+            active = self.active(params) | (not strength)
+            model = Weighted(self, self.components(active, 1e-9))
+            (params,), n_iter = model.solve(np.array([strength]), 1e-10, _MAX_ITER, params)
+            total += n_iter
+            if np.array_equal(active, self.active(params) | (not strength)):
+                break
+        active = self.active(params) | (not strength)
+        ratio, variance, subjects = model.components.ratio, model.components.variance, self.subjects
+        residuals = self.rows[-1] - params @ self.rows[:-1]
+        effects = subjects.effects(ratio, residuals)
+        conditional = residuals - subjects.fitted(effects)
+        bread = np.zeros((len(params),) * 2)
+        bread[np.ix_(active, active)] = np.linalg.inv(model.penalised_curvature(params, strength, active))
+        count = len(subjects.sizes)
+        half = Design(self.rows[:-1]).group_sums(conditional[None], subjects.codes, count)[0] @ bread
+        return Selection(
+            params=params + np.linalg.solve(self.combinations, self.origin),
+            combinations=self.combinations,
+            kept=np.bincount(self.blocks, active) > 0,
+            components=model.components,
+            effects=effects,
+            model_covariance=variance * bread @ model.products[:-1, :-1] @ bread,
+            sandwich=half.T @ half * (count / max(count - 1, 1) * (self.n - 1) / (self.n - active.sum())),
+            loglik=gaussian_loglik(subjects, model.components, residuals),
+            n_params=int(active.sum()),
+            converged=model.components.converged and n_iter < _MAX_ITER,
+            n_iter=total,
+        )
+
+
+def gaussian_loglik(subjects: Subjects, components: Components, residuals: Array) -> float:
+    """Return the log-likelihood of residuals from the fixed part."""
+    conditional = residuals - subjects.fitted(subjects.effects(components.ratio, residuals))
+    spread = len(residuals) * np.log(2 * np.pi * components.variance) + subjects.shrinkers(components.ratio)[1]
+    return float(-(spread + residuals @ conditional / components.variance) / 2)
+
+
+class Weighted:
+    """A candidate's weighted sum of squares under given variance components."""
+
+    def __init__(self, candidate: Candidate, components: Components) -> None:
+        self.components, self.free = components, candidate.free
+        self.products, self.log_determinant = candidate.products.weighted(components.ratio)
+        free = self.free
+        # The baseline follows the other coefficients in closed form.
+        self.follow = np.linalg.solve(self.products[:free, :free], self.products[:free, free:])
+        rest = self.products[free:, free:] - self.products[free:, :free] @ self.follow
+        # In these units λ has none, and a coefficient's standard error is about 1 / √n.
+        self.weight = np.trace(rest[:-1, :-1]) / max(len(rest) - 1, 1) or 1.0
+        self.unit = np.sqrt(components.variance * candidate.n / self.weight) or 1.0
+        self.scad = ScadProblem(
+            rest[:-1, :-1] / self.weight, rest[:-1, -1] / self.weight / self.unit, candidate.blocks[free:] - 1
+        )
+
+    def solve(self, strengths: Array, tolerance: float, max_iter: int, start: Array | None = None) -> tuple[Array, int]:
+        """Return all the parameters at each strength, and the iterations taken."""
+        if strengths.any():
+            own = None if start is None else start[self.free :] / self.unit
+            params, n_iter = self.scad.solve(
+                strengths, tolerance * (1 + np.abs(self.scad.target).max() * 1e-3), max_iter, own
+            )
+        else:
+            params, n_iter = self.scad.unpenalised[None], 1
+        params = params * self.unit
+        return np.hstack([self.follow[:, -1] - params @ self.follow[:, :-1].T, params]), n_iter
+
+    def penalised_curvature(self, params: Array, strength: float, active: Array) -> Array:
+        """Return X'R⁻¹X plus the penalty's local quadratic, on the non-zero coefficients."""
+        ridge = np.zeros(len(params))
+        if strength:
+            ridge[self.free :] = self.weight * self.scad.ridge(params[self.free :] / self.unit, strength)
+        return (self.products[:-1, :-1] + np.diag(ridge))[np.ix_(active, active)]
