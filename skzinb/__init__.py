@@ -1,5 +1,7 @@
 """Regression for counts with many zeros, compatible with scikit-learn."""
 
+from importlib import import_module
+
 from skzinb import datasets
 from skzinb._analysis.boundary_tests import dispersion_test, zero_inflation_test
 from skzinb._analysis.comparison import compare_models, side_by_side
@@ -75,3 +77,10 @@ __all__ = [
     "wald_test",
     "zero_inflation_test",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # matplotlib is optional and slow to import, so skzinb.plotting loads on first use.
+    if name == "plotting":
+        return import_module("skzinb.plotting")
+    raise AttributeError(f"module 'skzinb' has no attribute {name!r}")

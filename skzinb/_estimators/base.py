@@ -26,7 +26,7 @@ from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
-from skzinb._features.vectors import recall_columns, remember_columns
+from skzinb._features.vectors import recall_columns, remember_columns, response_name
 from skzinb._report.findings import boundary_findings
 from skzinb._report.result import NOT_CONVERGED, Result
 from skzinb._report.summary import Summary
@@ -122,7 +122,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             intercept, roles = reader.matrices[0].has_intercept, source.roles
             fit = fitting.fit(problem, intercept=intercept, max_iter=self.max_iter, n_starts=self._n_starts())
             self._reader, self._result = reader, self._result_of(problem, fit, source, reader)
-            self._fingerprints = [known]
+            self._fingerprints, self._response = [known], response_name(y)
             if isinstance(source, InMemory) and source.seen.keep is not None and sample_weight is not None:
                 # A scorer may be handed the training rows without their weights.
                 with suppress(ValueError):

@@ -155,7 +155,10 @@ class Partitioned(Source):
                 "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
             )
         self.table, self.roles = table, roles
-        self.partitions = Partitions(family, roles, list(zip(*(own.to_delayed() for own in collections), strict=True)))
+        # Dask's optimiser would merge a narrow y's partitions and not those of X.
+        self.partitions = Partitions(
+            family, roles, list(zip(*(own.to_delayed(optimize_graph=False) for own in collections), strict=True))
+        )
         if not (counts := self.partitions.map(_counts)):
             raise ValueError(NO_ROWS)
         n_rows, n, fractional = np.sum(counts, axis=0)

@@ -25,12 +25,12 @@ from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions, place_knots
 from skzinb._features.table import Table
-from skzinb._features.vectors import read_vector, recall_columns, remember_columns
+from skzinb._features.vectors import read_vector, recall_columns, remember_columns, response_name
 from skzinb._report.covariance import Covariance
 from skzinb._report.summary import Summary
 from skzinb._solver.mixed import Subjects
 from skzinb._solver.rows import Block
-from skzinb._solver.selection import Aliased, Candidate, Components, Selection, gaussian_loglik
+from skzinb._solver.selection import Aliased, Candidate, Components, Selection, best_strength, gaussian_loglik
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 _MOST_KNOTS = 30
@@ -230,9 +230,9 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
                 if worse == 2:
                     break
             assert best is not None
-            reader, candidate, (strengths, scores, path_params) = best
-            # Of equally good strengths, the weakest shrinks least.
-            at = np.flatnonzero(scores <= scores.min() + 1e-6)[-1]
+            reader, candidate, path = best
+            strengths, scores, path_params = candidate.retune(path, self.criterion)
+            at = best_strength(scores)
             selection = candidate.finish(strengths[at], path_params[at])
             self._reader, self._scale, self.lam_ = reader, scale, float(strengths[at])
             self._publish(selection, labels, estimated=not isinstance(method, Components), n=table.n_rows)
@@ -243,6 +243,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             pd.Index(strengths, name="lam"),
             ["criterion", *reader.linear_names, *reader.varying_names],
         )
+        self._response = response_name(y)
         remember_columns(self, table)
         self._report(subjects)
         return self

@@ -56,19 +56,23 @@ _OUR_SPELLING = {
 }
 
 
+def hide_quoted(text: str) -> tuple[str, dict[str, str]]:
+    """Replace each name in backticks by an identifier. Return the text, and the names by identifier."""
+    keys: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else keys.setdefault(match[1], f"_quoted_{len(keys)}_")
+
+    masked = re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", hide, text)
+    return masked, {key: name for name, key in keys.items()}
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
     """Parse an expression, in which backticks quote a column's name."""
-    names: dict[str, str] = {}
-
-    def hide(match: re.Match[str]) -> str:
-        if match[1] is None:
-            return match[0]
-        names[key := f"_quoted_{len(names)}_"] = match[1]
-        return key
-
+    masked, names = hide_quoted(text)
     try:
-        tree = ast.parse(re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", hide, text).strip(), mode="eval").body
+        tree = ast.parse(masked.strip(), mode="eval").body
     except SyntaxError:
         raise ValueError(f"Cannot read {text!r} in the formula. Put a column name with spaces in backticks.") from None
     for node in ast.walk(tree):

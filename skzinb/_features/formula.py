@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 
-from skzinb._features.expressions import parse
+from skzinb._features.expressions import hide_quoted, parse
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.table import Table
 
@@ -86,25 +86,27 @@ def _check_spelling(formula: str, table: Table) -> None:
 
 @lru_cache(maxsize=512)
 def _parse(formula: str, free: tuple[str, ...]) -> Terms:
+    # Quoted names are hidden from the parser, which would confuse `a b` with `a-b` and trip on `class`.
+    masked, quoted = hide_quoted(formula.strip().removeprefix("~"))
+    aliases = {name: key for key, name in quoted.items()}
+    available = [aliases.get(name, name) for name in free]
     try:
-        parsed = Formula(formula.strip().removeprefix("~"), _context={"__formulaic_variables_available__": free})
+        parsed = Formula(masked, _context={"__formulaic_variables_available__": available})
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
         raise ValueError(
             f"Cannot read the formula {formula!r}: {reason} Put a column name with spaces or symbols in backticks."
         ) from None
-    terms = []
-    for term in parsed:
-        factors = []
-        for factor in term.factors:
-            method = factor.eval_method.value
-            if method != "literal":
-                factors.append(
-                    Written(factor.expr, ast.Name(factor.expr) if method == "lookup" else parse(factor.expr))
-                )
-            elif factor.expr != "1":
-                raise ValueError(f"To multiply by {factor.expr} in a formula, write I({factor.expr} * x).")
-        terms.append(tuple(factors))
+
+    def written(factor: Any) -> Written:
+        if factor.eval_method.value == "lookup":
+            return Written(name := quoted.get(factor.expr, factor.expr), ast.Name(name))
+        if factor.eval_method.value == "literal":
+            raise ValueError(f"To multiply by {factor.expr} in a formula, write I({factor.expr} * x).")
+        text = re.sub(r"_quoted_\d+_", lambda key: f"`{quoted[key[0]]}`" if key[0] in quoted else key[0], factor.expr)
+        return Written(text, parse(text))
+
+    terms = tuple(tuple(written(factor) for factor in term.factors if factor.expr != "1") for term in parsed)
     if not terms:
         raise ValueError(f"The formula {formula!r} has no terms. Write '1' for a constant.")
-    return tuple(terms)
+    return terms

@@ -19,6 +19,12 @@ def describe(values: Any, role: str) -> str:
     return f"{role} ({name!r})" if isinstance(name, str) and name not in ("", role) else role
 
 
+def response_name(y: Any) -> str:
+    """Return the name that plots give the response."""
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "y"
+
+
 def read_vector(values: Any, role: str, table: Table) -> Array:
     """Return one finite number for each row of X."""
     values = as_series(values)

@@ -19,6 +19,9 @@ from skzinb._solver.rows import Block
 
 T = TypeVar("T")
 
+# Seconds before a progress bar appears.
+_PATIENCE = 2
+
 
 def unit_codes(block: Block) -> Array | None:
     """Return the codes of the independent units, or None if each row is one."""
@@ -109,13 +112,13 @@ def in_batches(
 
 
 def _with_progress(results: Iterator[T], counts: list[int]) -> Iterator[T]:
-    """Show a bar on a terminal or in a notebook once a run has lasted two seconds."""
+    """Show a bar on a terminal or in a notebook if the run is long."""
     if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         yield from results
         return
     from tqdm import tqdm
 
-    with tqdm(total=sum(counts), desc="Resampling", unit="fit", delay=2, leave=False) as bar:
+    with tqdm(total=sum(counts), desc="Resampling", unit="fit", delay=_PATIENCE, leave=False) as bar:
         for count, result in zip(counts, results, strict=True):
             bar.update(count)
             yield result

@@ -76,6 +76,8 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         vanished = np.sqrt(gram.diagonal().clip(min=0)) <= _ALIASED * (sizes @ np.abs(combinations))
         aliases.append(combinations[:, vanished])
         combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
+        if not len(gram):
+            raise ValueError("Every column of a formula is 0 in all rows. Keep its intercept, or use other columns.")
         residuals = _residual_combinations(gram)
         if residuals is None:
             break

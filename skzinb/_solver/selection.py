@@ -18,6 +18,8 @@ from skzinb._solver.scad import ScadProblem
 
 _PATH_LENGTH = 40
 _MAX_ITER = 200_000
+# Strengths, their criteria and their parameters.
+Path = tuple[Array, Array, Array]
 
 
 class Aliased(Exception):
@@ -110,14 +112,14 @@ class Candidate:
             return Components(*by_moments(products, tolerance))
         return Components(*by_likelihood(products, tolerance, restricted=self.method == "reml"))
 
-    @cached_property
-    def first(self) -> Weighted:
-        """The model under the variance components of the unpenalised fit."""
-        return Weighted(self, self.components(np.ones(len(self.blocks), bool), 1e-2))
+    def retune(self, path: Path, criterion: str) -> Path:
+        """Tune again under the variance components of the chosen model, which are less noisy than the full one's."""
+        strengths, scores, params = path
+        return path if len(strengths) == 1 else self.tune(None, criterion, self.active(params[best_strength(scores)]))
 
-    def tune(self, strengths: Array | None, criterion: str) -> tuple[Array, Array, Array]:
-        """Return some strengths (by default a whole path), the criterion and the parameters at each."""
-        model = self.first
+    def tune(self, strengths: Array | None, criterion: str, basis: Array | None = None) -> Path:
+        """Score some strengths, by default a whole path, under the variance components of the ``basis`` columns."""
+        model = Weighted(self, self.components(np.ones(len(self.blocks), bool) if basis is None else basis, 1e-2))
         if strengths is None:
             strengths = np.geomspace(max(1.01 * model.scad.largest_strength, 1 / self.n), 0.02 / self.n, _PATH_LENGTH)
         params = model.solve(strengths, 0.03 / np.sqrt(self.n), 2000)[0]
@@ -185,6 +187,11 @@ class Candidate:
             converged=model.components.converged and n_iter < _MAX_ITER,
             n_iter=total,
         )
+
+
+def best_strength(scores: Array) -> int:
+    """Return the position of the best score; of equally good strengths, the weakest shrinks least."""
+    return int(np.flatnonzero(scores <= scores.min() + 1e-6)[-1])
 
 
 def gaussian_loglik(subjects: Subjects, components: Components, residuals: Array) -> float:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from skzinb._core import Array
 from skzinb._solver.newton import Solution, maximise
@@ -22,6 +23,7 @@ _START = -4.0
 # A vague normal prior on ρ, so that a straight line (λ = ∞) is a finite maximum.
 _PRIOR_VARIANCE = 900.0
 _MAX_ROUNDS = 60
+_LOG_FACTORS = np.arange(-20, 6.0, 0.5)
 
 
 def starting_smoothness(problem: Problem) -> Array:
@@ -75,11 +77,6 @@ class _Reml(Objective):
                 information[:, j, k] -= np.einsum("sab,sba->s", left[:, other], right[:, own])
         return value / 2, (ranks - spent) / 2 - away / _PRIOR_VARIANCE, information / 2
 
-    def sensitivity(self, smoothness: Array) -> Array:
-        """Return -dθ/dρ, with shape (stack, p, penalties)."""
-        pulls = np.einsum("jpq,sq->spj", self.problem.penalties, self.params) * np.exp(smoothness)[:, None]
-        return np.linalg.solve(self.information + total_penalty(self.problem, smoothness), pulls)
-
 
 def _typical_information(problem: Problem, information: Array) -> Array:
     """Return the information of a row in each smooth's columns, where that has y's units; else 1."""
@@ -105,7 +102,7 @@ def smooth(
     Returns the fits, ρ, and the covariance that the uncertainty of ρ adds to the parameters.
     """
     smoothness, solution = smoothness.copy(), solution.take(np.arange(len(smoothness)))
-    added = np.zeros_like(solution.information)
+    scales = np.ones(len(smoothness))
     active = np.flatnonzero(np.isfinite(solution.value))
     previous, damping = np.zeros_like(smoothness), np.ones_like(smoothness)
     for _ in range(_MAX_ROUNDS):
@@ -117,6 +114,7 @@ def smooth(
         if problem.family.has_scale:
             edf = np.trace(np.linalg.solve(information + penalty, information), axis1=1, axis2=2)
             scale = pearson_sum(problem, params, active) / np.maximum(problem.totals.n - edf, 1) + 1e-300
+        scales[active] = scale
         reml = _Reml(problem, params, information, penalty, scale)
         found = maximise(reml, smoothness[active], tolerance=1e-6, max_iter=30)
         move = found.params - smoothness[active]
@@ -125,10 +123,6 @@ def smooth(
         previous[active] = move
         smoothness[active] += move * damping[active]
 
-        spread = reml.sensitivity(smoothness[active])
-        values, vectors = np.linalg.eigh(found.information)
-        spread = spread @ vectors / np.sqrt(np.maximum(values, 0.1))[:, None]
-        added[active] = spread @ spread.mT
         objective = Penalised(problem.likelihood, total_penalty(problem, smoothness))
         refitted = maximise(objective, params, active, tolerance=max(tolerance, 1e-3), max_iter=max_iter)
         change = refitted.params - params
@@ -141,4 +135,30 @@ def smooth(
         polished = maximise(objective, solution.params, tolerance=tolerance, max_iter=max_iter)
         solution = replace(polished, n_iter=polished.n_iter + solution.n_iter)
     solution.converged[active] = False
-    return solution, smoothness, added
+    return solution, smoothness, _added_covariance(problem, solution, smoothness, scales)
+
+
+def _added_covariance(problem: Problem, solution: Solution, smoothness: Array, scales: Array) -> Array:
+    """Average the posterior over each λ in turn, and return what that adds to the covariance.
+
+    The prior is flat in λ^(-1/4), which gave the nearest to nominal coverage in simulation. Unlike an expansion at the estimate, this
+    still widens the band of a curve that was shrunk to a straight line.
+    """
+    usable, out = np.isfinite(solution.value), np.zeros_like(solution.information)
+    penalty, scale = total_penalty(problem, smoothness[usable]), scales[usable, None, None]
+    covariance = np.linalg.inv(data_information(problem, solution.information[usable], penalty) + penalty)
+    factors = np.exp(_LOG_FACTORS)[:, None]
+    for matrix, rank, weight in zip(problem.penalties, problem.ranks, np.exp(smoothness[usable].T), strict=True):
+        values, vectors = np.linalg.eigh(matrix)
+        root = (vectors[:, -rank:] * np.sqrt(values[-rank:].clip(min=0))) * np.sqrt(weight)[:, None, None]
+        # Along these axes the penalty supplies a share of the precision, and multiplying λ has a closed form.
+        shares, rotation = np.linalg.eigh(root.mT @ covariance @ root)
+        shares, root = shares.clip(1e-12, 1 - 1e-12)[:, None], root @ rotation
+        axes, position = covariance @ root / np.sqrt(shares), solution.params[usable, None] @ root / np.sqrt(shares)
+        precision = 1 + (factors - 1) * shares
+        shift = position * (1 - 1 / precision)
+        log_mass = ((rank - 0.5) * _LOG_FACTORS - (np.log(precision) + position * shift / scale).sum(axis=2)) / 2
+        mass = special.softmax(log_mass, axis=1)[..., None]
+        wider = (mass * (1 / precision - 1)).sum(axis=1, keepdims=True).clip(min=0) * scale
+        out[usable] += axes @ (wider * np.eye(rank) + shift.mT @ (mass * shift)) @ axes.mT
+    return out

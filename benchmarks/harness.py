@@ -1,0 +1,133 @@
+"""Time a job beside its peers in the same run, and check that they reach the same answer."""
+
+import shutil
+import subprocess
+import tempfile
+import time
+import tracemalloc
+import warnings
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+_R_SERVER = """
+options(warn = -1)
+for (name in c("splines", "MASS", "pscl", "glmmTMB", "mgcv", "sandwich", "lme4", "fixest"))
+  suppressMessages(require(name, character.only = TRUE, quietly = TRUE))
+try(setFixest_nthreads(0), silent = TRUE)
+input <- file("stdin", "r")
+while (length(code <- readLines(input, 1))) {
+  start <- Sys.time()
+  value <- tryCatch(suppressMessages(eval(parse(text = code), globalenv())), error = function(e) NULL)
+  seconds <- as.numeric(Sys.time() - start, units = "secs")
+  cat("\\nRESULT", if (is.null(value)) "nan" else seconds, if (is.numeric(value)) sprintf("%.12g", value[1]) else "nan", "\\n")
+}
+"""
+
+
+@cache
+def _r():
+    if (program := shutil.which("Rscript")) is None:
+        return None
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([program, "-e", _R_SERVER], text=True, **pipes)
+
+
+def run_r(code):
+    """Return the seconds that a line of R takes and its value; NaN if R or a package is missing, or it fails."""
+    if (server := _r()) is None:
+        return np.nan, np.nan
+    print(code, file=server.stdin, flush=True)
+    reply = next(line for line in server.stdout if line.startswith("RESULT"))
+    return tuple(float(word.replace("NA", "nan")) for word in reply.split()[1:])
+
+
+def send_to_r(frame):
+    """Make the frame R's ``d``, with text as factors."""
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder, "d.csv"), index=False)
+        run_r(f'd <- as.data.frame(data.table::fread("{path.as_posix()}", stringsAsFactors = TRUE)); 0')
+
+
+def run_python(job):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        start = time.perf_counter()
+        try:
+            value = job()
+        except ImportError:
+            return np.nan, np.nan
+    return time.perf_counter() - start, float(value) if isinstance(value, float) else np.nan
+
+
+def measure(job, budget=0.7):
+    """Return the median seconds, after a warm-up unless the job is long, and the answer."""
+    run = run_r if isinstance(job, str) else run_python
+    seconds, answer = run(job)
+    if seconds < 3:
+        # R compiles a function on its second call.
+        seconds = min(seconds, run(job)[0])
+        seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 1, 25)))])
+    return seconds, answer
+
+
+def peak_megabytes(job):
+    tracemalloc.start()
+    run_python(job)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+@dataclass
+class Cell:
+    """A job and its peers. Each is a callable or a line of R, whose value is a number to compare.
+
+    ``repeat`` multiplies the peers' time, where they would loop over what we do at once. An answer
+    is a log-likelihood unless ``rtol`` is given; ``compare=False`` is for a peer's nearest job.
+    """
+
+    name: str
+    ours: object
+    peers: dict = field(default_factory=dict)
+    repeat: int = 1
+    rtol: float | None = None
+    compare: bool = True
+
+
+def _duration(seconds):
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def report(cells, only=""):
+    """Print a Markdown table with one row for each cell."""
+    print("| Job | skzinb | Peak MB | Fastest peer | Peer | Ratio | Same answer |\n|:--|--:|--:|:--|--:|--:|:--|")
+    for cell in cells:
+        if only not in cell.name:
+            continue
+        seconds, answer = measure(cell.ours)
+        row = f"| {cell.name} | {_duration(seconds)} | {peak_megabytes(cell.ours):.3g} |".replace("e+03", "k")
+        slack = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer)
+        timed = [
+            (abs(value - answer) > slack and cell.compare, own, name, value)
+            for name, job in cell.peers.items()
+            for own, value in [measure(job)]
+            if own == own
+        ]
+        if not timed:
+            print(f"{row} none | | | |", flush=True)
+            continue
+        differs, own, name, value = min(timed)
+        verdict = (
+            "not compared"
+            if np.isnan(value - answer) or not cell.compare
+            else f"no, peer {value - answer:+.3g}"
+            if differs
+            else "yes"
+        )
+        print(
+            f"{row} {name} | {_duration(own * cell.repeat)} | {own * cell.repeat / seconds:.1f}x | {verdict} |",
+            flush=True,
+        )

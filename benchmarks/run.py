@@ -1,0 +1,25 @@
+"""Time skzinb beside the peers that are installed (Rscript on the PATH), and print Markdown tables."""
+
+import argparse
+
+import harness
+import headline
+import matrix
+import scaling
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "suite", nargs="?", default="headline", choices=["headline", "matrix", "maxima", "scaling", "dask"]
+    )
+    parser.add_argument("--only", default="", help="run the cells whose name contains this")
+    parser.add_argument("--seed", type=int, default=11)
+    options = parser.parse_args()
+    if options.suite == "maxima":
+        import maxima
+
+        maxima.report(options.seed)
+    elif options.suite in ("scaling", "dask"):
+        (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
+    else:
+        harness.report((headline if options.suite == "headline" else matrix).cells(options.seed), options.only)

@@ -1,0 +1,24 @@
+"""Do the age curves of men's and women's physician visits differ?"""
+
+from sklearn.model_selection import GridSearchCV
+
+import skzinb as sz
+
+X, y = sz.datasets.load_nmes(return_X_y=True)
+X["age"] *= 10  # from decades to years
+
+model = sz.ZINBMarginalRegressor(
+    mean="health + chronic + insurance + spline(age, by=gender)", zero="chronic + insurance + gender", degree=2
+)
+search = GridSearchCV(model, {"n_knots": [2, 3, 4]}, scoring=sz.neg_aic_scorer, cv=sz.InSample()).fit(X, y)
+print("Knots chosen by AIC:", search.best_params_["n_knots"], end="\n\n")
+print(search.best_estimator_.summary(exponentiate=True), end="\n\n")
+
+visits = sz.curve(search, X, "age", by="gender", scale="response", grid=[70, 80, 90])
+print("Visits of a typical person", visits.round(2).to_string(index=False), sep="\n", end="\n\n")
+
+for parallel in (False, True):
+    test = sz.curve_equality_test(
+        search, X, y, "age", by="gender", up_to_constant=parallel, n_resamples=499, random_state=0
+    )
+    print(f"H0: {test.hypothesis}. p = {test.pvalue:.3f}")

@@ -1,0 +1,238 @@
+"""Plots of estimates and tests."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from skzinb._analysis.binding import Model
+from skzinb._analysis.comparison import named_models
+from skzinb._analysis.curves import curve
+from skzinb._analysis.results import HypothesisTest
+from skzinb._estimators.varying import VaryingCoefficientRegressor
+from skzinb._features.matrix import INTERCEPT
+from skzinb._features.table import Table
+from skzinb.plotting._base import COLOURS, GREY, GUIDE, Display, finish, literal, series_style
+
+
+def _curve_label(model: Model, part: str, scale: str, difference: bool) -> str:
+    response = model.estimator._response
+    if isinstance(model.estimator, VaryingCoefficientRegressor):
+        return f"Coefficient ({response})"
+    family = model.fit.family
+    if part == "zero":
+        quantity, link = "a structural zero" if family.is_mixture else f"{response} = 0", "log odds of"
+        natural = f"odds of {quantity}" if difference else f"probability of {quantity}"
+    else:
+        quantity = f"mean {response}" + " (count part)" * (not family.marginal)
+        name = getattr(family, "link_name", "log")
+        link, natural = (
+            "" if name == "identity" else name,
+            f"odds of {response}" if difference and name == "logit" else quantity,
+        )
+    label = f"{link} {quantity}".strip() if scale == "link" else natural
+    label = f"{'difference in' if scale == 'link' else 'ratio of'} {label}" if difference else label
+    return label[0].upper() + label[1:]
+
+
+class CurveDisplay(Display):
+    """Fitted curves, or their differences, with pointwise intervals (darker), bands (lighter) and a rug."""
+
+    @classmethod
+    def from_estimator(
+        cls, model: Any, X: Any, variable: Any, *, terms: Any = None, rug: bool = True, ax: Any = None, **options: Any
+    ) -> Self:
+        """Compute and draw the curves.
+
+        Parameters
+        ----------
+        model : estimator, Pipeline or search
+            A fitted model.
+        X : DataFrame or array-like
+            Usually the training rows.
+        variable : str
+            The column along which the curves run.
+        terms : list of str, optional
+            Of a ``VaryingCoefficientRegressor``, the coefficient functions to draw.
+        rug : bool, default=True
+            Mark the observed values.
+        ax : matplotlib Axes, optional
+            Where to draw.
+        **options
+            Passed to ``curve``, such as ``by``, ``part``, ``scale`` and ``difference``.
+
+        Returns
+        -------
+        CurveDisplay
+        """
+        data, table = curve(model, X, variable, **options), Table(X)
+        data = data if terms is None else data[data["term"].isin(np.atleast_1d(terms))]
+        name, by = data.columns[0], None if data.columns[1] == "estimate" else data.columns[1]
+        scale, difference = options.get("scale", "link"), options.get("difference", False) is not False
+        rugs = {None: table.numbers(name)} if rug else {}
+        if rug and by in table.names and not difference:
+            rugs = {level: table.numbers(name)[table.series(by) == level] for level in data[by].unique()}
+        ylabel = _curve_label(Model.of(model, varying=True), options.get("part", "mean"), scale, difference)
+        return cls(data, by=by, rugs=rugs, ylabel=ylabel, null=float(scale != "link") if difference else None).plot(ax)
+
+    def _draw(self, ax: Any, by: str | None, rugs: dict[Any, Any], ylabel: str, null: float | None) -> None:
+        name = self.data.columns[0]
+        groups = [(None, self.data)] if by is None else self.data.groupby(by, sort=False, observed=True)
+        for i, (level, rows) in enumerate(groups):
+            style = series_style(i)
+            for limits, alpha in (("band", 0.10), ("ci", 0.18)):
+                ax.fill_between(
+                    rows[name], rows[f"{limits}_low"], rows[f"{limits}_high"], color=style["color"], alpha=alpha, lw=0
+                )
+            ax.plot(rows[name], rows["estimate"], label=literal(level), **style)
+        # A band that fans out in a sparse tail must not flatten the curves.
+        widths, estimate = self.data["band_high"] - self.data["band_low"], self.data["estimate"]
+        if (reach := 2.5 * widths.median() + 0.1 * (estimate.max() - estimate.min())) > 0:
+            low, high = ax.get_ylim()
+            low, high = max(low, estimate.min() - reach), min(high, estimate.max() + reach)
+            ax.set_ylim(low - 0.03 * len(rugs) * (high - low), high)
+        for i, (level, values) in enumerate(rugs.items()):
+            marks = np.unique(values)
+            marks = marks[(marks >= self.data[name].min()) & (marks <= self.data[name].max())]
+            marks = marks[np.linspace(0, len(marks) - 1, min(len(marks), 1500)).astype(int)]
+            colour = "#555555" if level is None else series_style(i)["color"]
+            ax.vlines(
+                marks, 0.025 * i, 0.025 * (i + 1), color=colour, alpha=0.4, lw=0.6, transform=ax.get_xaxis_transform()
+            )
+        if null is not None:
+            ax.axhline(null, **GUIDE)
+        if by is not None:
+            ax.legend(title=literal(by), frameon=False)
+        finish(ax, name, ylabel)
+
+
+class NullDistributionDisplay(Display):
+    """A resampling test's null distribution, with the observed statistic."""
+
+    @classmethod
+    def from_result(cls, result: HypothesisTest, *, ax: Any = None) -> Self:
+        """Draw a test's resampled statistics.
+
+        Parameters
+        ----------
+        result : HypothesisTest
+            The result of a test that resamples, such as ``curve_equality_test``.
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        NullDistributionDisplay
+        """
+        if result.null_distribution is None:
+            raise ValueError("This test did not resample, so it has no null distribution to draw.")
+        return cls(pd.DataFrame({"statistic": result.null_distribution}), result=result).plot(ax)
+
+    def _draw(self, ax: Any, result: HypothesisTest) -> None:
+        values = self.data["statistic"].dropna()
+        # The few resamples far out are drawn in the last bar.
+        values = values.clip(upper=max(2 * values.quantile(0.98), 1.1 * result.statistic))
+        ax.hist(values, bins=30, color=GREY, edgecolor="white", linewidth=0.4, label="Under the null hypothesis")
+        ax.axvline(result.statistic, color=COLOURS[1], label=f"Observed (p = {result.pvalue:.3g})")
+        ax.legend(facecolor="white", edgecolor="none")
+        finish(ax, f"Statistic ({result.method.split(',')[0]})", "Resamples")
+
+
+class ForestDisplay(Display):
+    """Rate ratios or odds ratios with their intervals, for one model or several."""
+
+    @classmethod
+    def from_estimator(cls, models: Any, *, part: str = "mean", level: float = 0.95, ax: Any = None) -> Self:
+        """Draw the ratios of one part, without the intercept and the curves.
+
+        Parameters
+        ----------
+        models : estimator, Pipeline, search, or a dict or list of them
+            Fitted models.
+        part : {"mean", "zero"}, default="mean"
+            The part.
+        level : float, default=0.95
+            The coverage of the intervals.
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        ForestDisplay
+        """
+        frames = []
+        for name, model in named_models(models).items():
+            unwrapped = Model.of(model)
+            unwrapped.part_index(part)
+            summary = unwrapped.summary(level, True)
+            rows = summary.shown
+            frames.append(rows[(rows["part"] == part) & (rows["term"] != INTERCEPT)].assign(model=name))
+        xlabel = f"{summary.estimate_names[part].capitalize()} ({100 * level:g}% interval)"
+        return cls(pd.concat(frames, ignore_index=True), xlabel=xlabel).plot(ax)
+
+    def _new_axes(self) -> Any:
+        return plt.subplots(figsize=(6, 1.5 + 0.25 * len(self.data)), layout="constrained")[1]
+
+    def _draw(self, ax: Any, xlabel: str) -> None:
+        terms, count = pd.Index(self.data["term"].unique()), self.data["model"].nunique()
+        for i, (name, rows) in enumerate(self.data.groupby("model", sort=False)):
+            at, colour = terms.get_indexer(rows["term"]) + (i - (count - 1) / 2) * 0.6 / count, series_style(i)["color"]
+            ax.hlines(at, rows["ci_low"], rows["ci_high"], color=colour)
+            ax.plot(rows["estimate"], at, "os^Dv"[i % 5], color=colour, markersize=4.5, label=literal(name))
+        ax.axvline(1, **GUIDE)
+        ax.set_xscale("log")
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_locator(
+            MaxNLocator(7) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        )
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+        ax.set_yticks(range(len(terms)), [literal(re.sub(r"\[T\.(.*?)\]", r" = \1", term)) for term in terms])
+        ax.set_ylim(len(terms) - 0.5, -0.5)
+        if count > 1:
+            ax.legend(frameon=False)
+        finish(ax, xlabel, "")
+
+
+class RegularizationPathDisplay(Display):
+    """The size of each term of a varying-coefficient model along SCAD's λ."""
+
+    @classmethod
+    def from_estimator(cls, model: Any, *, ax: Any = None) -> Self:
+        """Draw the path on which λ was chosen.
+
+        Parameters
+        ----------
+        model : VaryingCoefficientRegressor, or a Pipeline or search that ends in one
+            A fitted model that chose its own λ.
+        ax : matplotlib Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        RegularizationPathDisplay
+        """
+        estimator = Model.of(model, varying=True).estimator
+        if len(getattr(estimator, "path_", ())) < 2:
+            raise ValueError("Only a VaryingCoefficientRegressor with penalty='scad' and lam=None has a path.")
+        return cls(estimator.path_, chosen=estimator.lam_, kept=estimator.selected_, response=estimator._response).plot(
+            ax
+        )
+
+    def _draw(self, ax: Any, chosen: float, kept: list[str], response: str) -> None:
+        dropped = "Dropped terms"
+        for name, sizes in self.data.iloc[:, 1:].items():
+            if name in kept:
+                ax.plot(sizes, label=literal(name), **series_style(kept.index(name)))
+            else:
+                ax.plot(sizes, color=GREY, linewidth=1, label=dropped, zorder=1)
+                dropped = "_"
+        ax.axvline(chosen, label="Chosen λ", **GUIDE)
+        ax.set_xscale("log")
+        ax.legend(frameon=False)
+        finish(ax, "λ", f"Root mean square of the term ({response})")

@@ -1,0 +1,105 @@
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+import skzinb as sz
+
+X, y = sz.datasets.make_caries(3000, random_state=0)
+# Sorted, so that no partition has all the levels or the whole range.
+DATA = X.assign(y=y, amount=y + 0.5, school=np.arange(3000) % 40, hours=np.arange(3000) % 3 + 1.0).sort_values(
+    ["age_group", "sugar"], ignore_index=True
+)
+FORMULA = "scale(hygiene) + I(hours + 1e5) + spline(sugar, by=age_group, n_knots=3)"
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as own,
+    ):
+        yield own
+
+
+@pytest.fixture(scope="module")
+def frame(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    dd.from_pandas(DATA, npartitions=4).to_parquet(folder)
+    return dd.read_parquet(folder)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sz.ZINBMarginalRegressor(FORMULA, "hygiene", cov_type="cluster", cluster="school", exposure="hours"),
+        sz.HurdleRegressor(FORMULA, cov_type="HC3"),
+        sz.CountGLMRegressor("s(sugar) + C(employed)", weights="hours"),
+        sz.GLMRegressor(FORMULA, family="gamma", link="log"),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_partitions_give_the_fit_in_memory(client, frame, model):
+    response = "amount" if model.family == "gamma" else "y"
+    ours, expected = clone(model).fit(frame, frame[response]), clone(model).fit(DATA, DATA[response])
+    tolerance = 1e-2 if "s(sugar)" in model.mean else 1e-6
+    pd.testing.assert_frame_equal(ours.summary().table, expected.summary().table, rtol=tolerance, atol=tolerance)
+    assert_allclose(ours.predict(frame).compute(), expected.predict(DATA), rtol=tolerance)
+    assert ours.score(frame, frame[response]) == pytest.approx(expected.score(DATA, DATA[response]), rel=tolerance)
+
+
+def test_weights_and_empty_partitions(frame):
+    model, rows = sz.CountGLMRegressor("spline(sugar)"), frame[frame["age_group"] == "2-3"]
+    local = rows.compute()
+    assert clone(model).fit(rows, rows["y"], rows["hours"]).loglik_ == pytest.approx(
+        model.fit(local, local["y"], local["hours"]).loglik_
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"cov_type": "bootstrap"}, {"random_intercept": "school"}, {"cov_type": "survey", "cluster": "school"}]
+)
+def test_what_cannot_run_on_partitions_says_so(frame, options):
+    with pytest.raises(ValueError, match="cannot run on Dask partitions"):
+        sz.CountGLMRegressor("hygiene", **options).fit(frame, frame["y"])
+
+
+def test_other_functions_ask_for_rows_in_memory(frame):
+    with pytest.raises(ValueError, match=r"compute\(\)"):
+        sz.curve(sz.CountGLMRegressor("hygiene").fit(X, y), frame, "hygiene")
+
+
+def test_searches_and_bootstraps_through_joblib(client):
+    def run(n_jobs):
+        model = sz.CountGLMRegressor("spline(sugar, by=age_group)")
+        search = GridSearchCV(
+            model, {"n_knots": [2, 3]}, scoring=sz.neg_aic_scorer, cv=sz.InSample(), n_jobs=n_jobs
+        ).fit(X, y)
+        return sz.curve_equality_test(
+            search, X, y, "sugar", n_resamples=130, random_state=0, n_jobs=n_jobs
+        ).null_distribution
+
+    with joblib.parallel_config(backend="dask"):
+        distributed = run(2)
+    assert_array_equal(distributed, run(None))
+
+
+def test_a_fit_survives_the_loss_of_a_worker(client, frame, tmp_path):
+    def die_once(part):
+        import os
+
+        with open(tmp_path / "passes", "ab") as log:
+            log.write(b".")
+        if (tmp_path / "passes").stat().st_size >= 14 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return part
+
+    fragile, model = frame.map_partitions(die_once, meta=frame._meta), sz.CountGLMRegressor("hygiene + age_group")
+    assert_allclose(clone(model).fit(fragile, fragile["y"]).coef_, model.fit(DATA, DATA["y"]).coef_, rtol=1e-6)
+    assert (tmp_path / "died").exists()
