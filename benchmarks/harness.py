@@ -1,5 +1,8 @@
 """Time a job beside its peers in the same run, and check that they reach the same answer."""
 
+import cProfile
+import pstats
+import re
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 _R_SERVER = """
 options(warn = -1)
@@ -22,7 +26,8 @@ while (length(code <- readLines(input, 1))) {
   start <- Sys.time()
   value <- tryCatch(suppressMessages(eval(parse(text = code), globalenv())), error = function(e) NULL)
   seconds <- as.numeric(Sys.time() - start, units = "secs")
-  cat("\\nRESULT", if (is.null(value)) "nan" else seconds, if (is.numeric(value)) sprintf("%.12g", value[1]) else "nan", "\\n")
+  answer <- if (is.numeric(value)) sprintf("%.12g", value[1]) else "nan"
+  cat("\\nRESULT", if (is.null(value)) "nan" else seconds, answer, "\\n")
 }
 """
 
@@ -62,11 +67,11 @@ def run_python(job):
     return time.perf_counter() - start, float(value) if isinstance(value, float) else np.nan
 
 
-def measure(job, budget=0.7):
+def measure(job, budget=0.5):
     """Return the median seconds, after a warm-up unless the job is long, and the answer."""
     run = run_r if isinstance(job, str) else run_python
     seconds, answer = run(job)
-    if seconds < 3:
+    if seconds < 2:
         # R compiles a function on its second call.
         seconds = min(seconds, run(job)[0])
         seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 1, 25)))])
@@ -79,6 +84,20 @@ def peak_megabytes(job):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def top_of_profile(job):
+    """Return the function with the most time of its own, on one thread."""
+    profile = cProfile.Profile()
+    with threadpool_limits(1):
+        profile.runcall(run_python, job)
+    times = {
+        name: own
+        for (_, _, name), (_, _, own, *_) in sorted(pstats.Stats(profile).stats.items(), key=lambda item: item[1][2])
+    }
+    name = max(times, key=times.get)
+    short = re.sub(r"<(?:built-in )?method '?([\w.]+).*", r"\1", name).split(".")[-1]
+    return f"`{short}` {times[name] / pstats.Stats(profile).total_tt:.0%}"
 
 
 @dataclass
@@ -101,33 +120,30 @@ def _duration(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
+def _fastest_peer(cell, answer):
+    """Return the fastest peer that reaches our answer, or failing that any: its seconds, name and verdict."""
+    slack, timed = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer), []
+    for name, job in cell.peers.items():
+        seconds, value = measure(job)
+        gap = value - answer if cell.compare else np.nan
+        verdict = "not compared" if np.isnan(gap) else f"no, peer {gap:+.3g}" if abs(gap) > slack else "yes"
+        timed += [] if np.isnan(seconds) else [(abs(gap) > slack, seconds * cell.repeat, name, verdict)]
+    return min(timed)[1:] if timed else None
+
+
 def report(cells, only=""):
     """Print a Markdown table with one row for each cell."""
-    print("| Job | skzinb | Peak MB | Fastest peer | Peer | Ratio | Same answer |\n|:--|--:|--:|:--|--:|--:|:--|")
-    for cell in cells:
-        if only not in cell.name:
-            continue
+    print("| Job | skzinb | Peak MB | Fastest peer | Ratio | Same answer | Top of profile, if under 2x |")
+    print("|:--|--:|--:|:--|--:|:--|:--|")
+    for cell in (cell for cell in cells if only in cell.name):
         seconds, answer = measure(cell.ours)
-        row = f"| {cell.name} | {_duration(seconds)} | {peak_megabytes(cell.ours):.3g} |".replace("e+03", "k")
-        slack = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer)
-        timed = [
-            (abs(value - answer) > slack and cell.compare, own, name, value)
-            for name, job in cell.peers.items()
-            for own, value in [measure(job)]
-            if own == own
-        ]
-        if not timed:
-            print(f"{row} none | | | |", flush=True)
-            continue
-        differs, own, name, value = min(timed)
-        verdict = (
-            "not compared"
-            if np.isnan(value - answer) or not cell.compare
-            else f"no, peer {value - answer:+.3g}"
-            if differs
-            else "yes"
-        )
-        print(
-            f"{row} {name} | {_duration(own * cell.repeat)} | {own * cell.repeat / seconds:.1f}x | {verdict} |",
-            flush=True,
-        )
+        row = [cell.name, _duration(seconds), f"{peak_megabytes(cell.ours):,.1f}", "none", "", "", ""]
+        if peer := _fastest_peer(cell, answer):
+            ratio = peer[0] / seconds
+            row[3:] = (
+                f"{peer[1]} {_duration(peer[0])}",
+                f"{ratio:.1f}x",
+                peer[2],
+                top_of_profile(cell.ours) if ratio < 2 else "",
+            )
+        print("|", " | ".join(row), "|", flush=True)

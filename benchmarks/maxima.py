@@ -32,7 +32,8 @@ def report(seed):
     """Print each fit's log-likelihood less that of the others: negative is a miss."""
     warnings.simplefilter("ignore", sz.SkzinbWarning)
     print(
-        "| Data | Latent - search | Marginal - search | Latent - pscl | Latent - glmmTMB | Speed against pscl |\n|:--|--:|--:|--:|--:|--:|"
+        "| Data | Latent - search | Marginal - search | Latent - pscl | Latent - glmmTMB | Speed against pscl |\n"
+        "|:--|--:|--:|--:|--:|--:|"
     )
     gaps, speeds = [], []
     for name, data, response, r_terms, terms in real_models():

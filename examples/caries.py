@@ -33,8 +33,8 @@ def read_children(options):
     for name, column in data.items():
         if len(text := column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]):
             raise ValueError(
-                f"Column {name!r} holds the text {text.iloc[0]!r} in data row {text.index[0] + 1}. Leave missing values "
-                "empty, remove units and notes, and pass --decimal , for decimal commas."
+                f"Column {name!r} holds the text {text.iloc[0]!r} in data row {text.index[0] + 1}. Leave missing "
+                "values empty, remove units and notes, and pass --decimal , for decimal commas."
             )
     data = data.apply(pd.to_numeric)
     # A child without an age is not known to be out of range, so is counted as incomplete.

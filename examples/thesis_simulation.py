@@ -33,9 +33,7 @@ if __name__ == "__main__":
     runs = {n: replicate(estimates, count, n, (SPLINE, SPLINE)) for n in PRINTED}
     for n, run in runs.items():
         if (separated := np.isnan(run).any(axis=1)).any():
-            print(
-                f"n = {n}: in {separated.sum()} replicates the likelihood is highest at a step in pi, so gamma has no estimate"
-            )
+            print(f"n = {n}: in {separated.sum()} replicates the maximum is a step in pi; they are left out")
         errors = run[~separated, :-1] - TRUTH
         table[n, "skzinb"], table[n, "printed"] = [*(errors**2).mean(axis=0), errors[:, -1].mean()], PRINTED[n]
     print(f"Mean squared errors, {count} replicates")

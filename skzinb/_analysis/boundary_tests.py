@@ -32,7 +32,7 @@ def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
         raise ValueError(f"This test needs a count likelihood, which the model ({family.title}) does not have.")
     if estimator.cluster is not None or estimator.cov_type == "survey":
         raise ValueError(
-            "This likelihood-ratio test assumes independent rows, so it has no meaning with clusters or a survey design."
+            "This likelihood-ratio test assumes independent rows, so it is not valid with clusters or a survey design."
         )
     return unwrapped.on_training_rows(X, y, sample_weight)
 
@@ -122,7 +122,7 @@ def zero_inflation_test(
     constant = len(matrices) == 1 or (matrices[1].width == 1 and matrices[1].has_intercept)
     if method == "mixture" and not constant:
         raise ValueError(
-            "Under the null the zero part's slopes are not identified, so no chi2 mixture holds. Use method='bootstrap'."
+            "Under the null the zero part's slopes are not identified, so no mixture holds. Use method='bootstrap'."
         )
     resample = method == "bootstrap" or not constant
     if resample and sample_weight is not None:

@@ -83,7 +83,7 @@ class Measure:
         covariances = refits.bread * (refits.pearson_scale[:, None, None] if self.estimated_scale else 1)
         out = variances(covariances + (0 if refits.smoothing_covariance is None else refits.smoothing_covariance))
         if self.sandwich_kind is not None:
-            for i in np.flatnonzero(refits.converged):
+            for i in np.flatnonzero(refits.converged).tolist():
                 covariances[i] = sandwich(
                     refits.problem, refits.working[i], refits.bread[i], self.sandwich_kind, 0, owner=i
                 )[0]

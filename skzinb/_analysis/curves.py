@@ -193,7 +193,7 @@ def curve(
         rows = maker.rows(unwrapped, index, group[0], points)
         rows = rows - maker.rows(unwrapped, index, group[1], points) if len(group) > 1 else rows
         columns = _columns(rows, fit.params, unwrapped.result.covariance, fit.determines(rows), level)
-        label = group[0] if len(group) == 1 else (" - " if scale == "link" else " / ").join(map(str, group))
+        label = group[0] if len(group) == 1 else (" minus " if scale == "link" else " / ").join(map(str, group))
         keys = {maker.variable: points} | ({} if maker.by is None else {maker.by: label})
         if clash := keys.keys() & columns.keys():
             raise ValueError(f"The result has a column {clash.pop()!r} of its own. Rename that column of X.")

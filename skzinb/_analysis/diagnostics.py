@@ -31,7 +31,7 @@ def _influence(bound: Bound) -> tuple[list[Array], Array]:
         np.where(own < 1, score / (1 - own), np.nan) for score, own in zip(rows.of(block), leverages, strict=False)
     ]
     parts = list(zip(block.designs, problem.spans, shifts, strict=True))
-    distance = sum(u * v * left.row_forms(bread[i, j], right) for left, i, u in parts for right, j, v in parts)
+    distance: Any = sum(u * v * left.row_forms(bread[i, j], right) for left, i, u in parts for right, j, v in parts)
     return leverages, distance / (fit.scale * fit.df_coefficients)
 
 

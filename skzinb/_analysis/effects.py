@@ -239,7 +239,7 @@ def _draws(model: Model, X: Any, y: Any, sample_weight: Any, resampling: tuple[i
     problem = model.on_training_rows(X, y, sample_weight).problem
     draws, lost = bootstrap_draws(problem, model.fit, *resampling, survey=model.estimator.cov_type == "survey")
     if (failed := lost.all(axis=1)).any():
-        _warn(f"{failed.sum()} of {len(failed)} refits failed; the intervals come from the rest.", ResamplingWarning)
+        _warn(f"{failed.sum()} of {len(draws)} refits failed; the intervals come from the rest.", ResamplingWarning)
     return draws[~failed]
 
 
@@ -264,6 +264,7 @@ def _summarise(
         )
 
     # The scale on which an interval is symmetric, with its inverse and the slope of the estimate on it.
+    inverse: Callable[[Array], Array]
     centre, inverse, slope = estimate, np.positive, np.ones_like(estimate)
     if effect == "prediction" and (outcome == "zero" or (not varying and _is_probability(model))):
         centre, inverse, slope = special.logit(estimate), special.expit, estimate * (1 - estimate)

@@ -72,7 +72,7 @@ def profile_intervals(
         limits[which] = profile_limits(problem, fit, which, scale * special.chdtri(1, 1 - level) / 2)
         if failed := np.isnan(limits[which]).sum():
             _warn(f"The profile did not converge for {failed} of the limits, which are NaN.", ConvergenceWarning)
-    columns = dict(zip(("part", "term"), result.labels, strict=True))
+    columns: dict[str, Any] = dict(zip(("part", "term"), result.labels, strict=True))
     columns |= {"estimate": result.estimates, "ci_low": limits[:, 0], "ci_high": limits[:, 1]}
     return pd.DataFrame(columns).iloc[wanted].reset_index(drop=True)
 
@@ -253,7 +253,9 @@ def compare_standard_errors(
         "quasi_poisson": model_covariance(poisson, "quasi", poisson.pearson_scale),
         "sandwich": sandwich_covariance(problem, poisson, "HC0" if bound.block.clusters is None else "cluster"),
         "bootstrap": bootstrap_covariance(problem, poisson, n_resamples, seeds[0], n_jobs),
-        "conditional_bootstrap": within and bootstrap_covariance(within, poisson, n_resamples, seeds[1], n_jobs),
+        "conditional_bootstrap": None
+        if within is None
+        else bootstrap_covariance(within, poisson, n_resamples, seeds[1], n_jobs),
         "negative_binomial": model_covariance(negbin),
     }
     columns = {

@@ -133,8 +133,8 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         )
     valid = np.setdiff1d(np.arange(len(names)), list(outcomes))
     rows = np.arange(table.n_rows) if source.seen.keep is None else np.flatnonzero(source.seen.keep)
-    if problem.n_nodes:
-        rows = rows[np.argsort(reader.codes("random_intercept", source.seen.table), kind="stable")]
+    if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
+        rows = rows[np.argsort(groups, kind="stable")]
     size = max(1, _CELLS_AT_ONCE // (len(rows) + problem.width**2))
     batches = [valid[start : start + size] for start in range(0, len(valid), size)]
     fit_batch = partial(_fit_batch, estimator, source, reader, problem)
@@ -144,16 +144,14 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
     parts, terms = parameter_labels(family, reader.matrices, roles.random_intercept)
-    estimates, errors, df, loglik, status, message = zip(*(outcomes[i] for i in range(len(names))), strict=True)
-    estimates, errors = (
-        np.concatenate([np.broadcast_to(row, len(terms)) for row in own]) for own in (estimates, errors)
-    )
+    *numbers, df, loglik, status, messages = zip(*(outcomes[i] for i in range(len(names))), strict=True)
+    estimates, errors = (np.concatenate([row + np.zeros(len(terms)) for row in own]) for own in numbers)
     reference = Covariance(np.zeros((0, 0)), None, df=np.repeat(df, len(terms)))
     out = coefficient_table(parts * len(names), terms * len(names), estimates, errors, reference, level, False)
     out.insert(0, "response", pd.Index(names).repeat(len(terms)))
     return out.assign(
         **{
             key: np.repeat(own, len(terms))
-            for key, own in (("loglik", loglik), ("status", status), ("message", message))
+            for key, own in (("loglik", loglik), ("status", status), ("message", messages))
         }
     )

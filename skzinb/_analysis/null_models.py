@@ -85,7 +85,7 @@ class Relabel(Scheme):
         changed = [np.where(members.any(axis=0), np.array([level], object), labels).tolist() for level in levels]
         self.frames = [scenarios.observed({by: own}) for own in changed]
         members = members if bound.seen.keep is None else members[:, bound.seen.keep]
-        self.part, self.copies, self.tested = part, len(levels), members.any(axis=0)
+        self.part, self.copies, self.tested = part, len(levels), members.sum(axis=0) > 0
         self.shares = members.sum(axis=1) / members.sum()
         # Under "parallel" the groups' levels may differ, and a row keeps its own.
         self.shifts = [np.zeros(len(self.tested))] * self.copies
@@ -99,7 +99,7 @@ class Relabel(Scheme):
         for frame, shift in zip(self.frames, self.shifts, strict=True):
             designs, offsets = list(own.designs), list(own.offsets)
             designs[part] = model.on(frame, y).block.designs[part]
-            offsets[part] = shift + (0 if own.offsets[part] is None else own.offsets[part])
+            offsets[part] = shift + own.offset(part)
             blocks.append(replace(own, designs=tuple(designs), offsets=tuple(offsets)))
         return Block.concatenate(blocks)
 

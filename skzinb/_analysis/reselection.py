@@ -70,7 +70,8 @@ class Fold:
 
     def scores(self, draws: Draws, scorer: Any) -> Array:
         refits = self.stacker.refit(draws)
-        test = replace(self.test, **{name: values[:, self.test_rows] for name, values in draws.items()})
+        drawn: dict[str, Any] = {name: values[:, self.test_rows] for name, values in draws.items()}
+        test = replace(self.test, **drawn)
         family, params = refits.problem.family, refits.working
         eta = test.predictors(params, offsets=False)
         if family.has_log_link:

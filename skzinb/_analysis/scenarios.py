@@ -53,8 +53,9 @@ class Scenarios:
         if self.table.kind(name) == "number":
             middle = (len(present) - 1) // 2
             return present[np.argpartition(series.to_numpy(float, na_value=np.nan)[present], middle)[middle]]
-        codes = pd.factorize(series.iloc[present].astype(str), sort=True)[0]
-        return present[np.argmax(codes == np.bincount(codes).argmax())]
+        codes, levels = pd.factorize(series)
+        counts = np.bincount(codes[present])
+        return int(np.argmax(codes == min(np.flatnonzero(counts == counts.max()), key=lambda code: str(levels[code]))))
 
     def typical(self, n_rows: int, changes: Mapping[str, Any]) -> Any:
         """Return rows that are typical in every column that is not changed."""

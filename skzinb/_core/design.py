@@ -15,6 +15,7 @@ from skzinb._core import Array
 _MIN_STACK_FOR_PRODUCTS = 6
 _MAX_PRODUCT_CELLS = 3_000_000
 _MIN_WIDTH_FOR_SYRK = 40
+_MAX_PAIRED_ENTRIES = 6
 
 
 def _product(left: Array, right: Array) -> Array:
@@ -62,7 +63,13 @@ class Design:
         dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
         if len(dense) < _MIN_WIDTH_FOR_SYRK:
             dense = np.ascontiguousarray(dense)
-        return Design(dense, None if self.sparse is None else self.sparse[rows], self.is_sparse)
+        if self.sparse is None or not isinstance(rows, slice):
+            return Design(dense, None if self.sparse is None else self.sparse[rows], self.is_sparse)
+        # A view, where scipy's own slicing would copy.
+        own, (start, stop, _) = self.sparse, rows.indices(self.n_rows)
+        entries = slice(own.indptr[start], own.indptr[stop])
+        view = own.data[entries], own.indices[entries], own.indptr[start : stop + 1] - entries.start
+        return Design(dense, sp.csr_array(view, (stop - start, own.shape[1])), self.is_sparse)
 
     @staticmethod
     def concatenate(designs: list[Design]) -> Design:
@@ -117,27 +124,64 @@ class Design:
         (dense_rows, sparse_rows), (dense_columns, sparse_columns) = self._positions, other._positions
         out = np.zeros((len(weights), self.width, other.width))
         out[:, dense_rows[:, None], dense_columns] = dense
+        if self.sparse is not None:
+            out[:, sparse_rows[:, None], dense_columns] = mixed = self._mixed_cross(other, weights)
+        if other.sparse is not None:
+            out[:, dense_rows[:, None], sparse_columns] = (
+                mixed if other is self else other._mixed_cross(self, weights)
+            ).mT
+        if self.sparse is None or other.sparse is None:
+            return out
+        if other is self and self._sparse_pairs is not None:
+            rows, columns, products = self._sparse_pairs
+            out[:, rows, columns] = out[:, columns, rows] = (products @ weights.T).T
+            return out
         for matrix, w in zip(out, weights, strict=True):
-            if self.sparse is not None:
-                mixed = self._sparse_transpose @ np.multiply(other.dense.T, w[:, None], order="C")
-                matrix[sparse_rows[:, None], dense_columns] = mixed
-            if other.sparse is None:
-                continue
-            if other is not self:
-                mixed = other._sparse_transpose @ np.multiply(self.dense.T, w[:, None], order="C")
-            matrix[dense_rows[:, None], sparse_columns] = mixed.T
-            if self.sparse is not None:
-                rows, columns, values = self._sparse_cross(other, w)
-                matrix[sparse_rows[rows], sparse_columns[columns]] = values
+            product = (self._weighted_transpose(w).tocsr() @ other.sparse).tocoo()
+            matrix[sparse_rows[product.row], sparse_columns[product.col]] = product.data
         return out
 
-    def _sparse_cross(self, other: Design, w: Array) -> tuple[Array, Array, Array]:
-        right = other.sparse
-        scaled = sp.csr_array(
-            (right.data * np.repeat(w, np.diff(right.indptr)), right.indices, right.indptr), right.shape
+    def _weighted_transpose(self, w: Array) -> Any:
+        own, size = self.sparse, self._entries_per_row
+        scaled = (own.data.reshape(-1, size) * w[:, None]).ravel() if size else own.data * w.repeat(np.diff(own.indptr))
+        return sp.csc_array((scaled, own.indices, own.indptr), own.shape[::-1])
+
+    def _mixed_cross(self, other: Design, weights: Array) -> Array:
+        """Return the products of these sparse columns with the other's dense ones."""
+        if len(weights) == 1:
+            return (self._weighted_transpose(weights[0]) @ other._dense_by_row)[None]
+        scaled = (weights.T[:, :, None] * other._dense_by_row[:, None]).reshape(self.n_rows, -1)
+        return (self._sparse_transpose @ scaled).reshape(self.sparse.shape[1], len(weights), -1).swapaxes(0, 1)
+
+    @cached_property
+    def _dense_by_row(self) -> Array:
+        return np.ascontiguousarray(self.dense.T)
+
+    @cached_property
+    def _entries_per_row(self) -> int:
+        """How many entries every sparse row stores, as those of categories do; 0 if that varies."""
+        sizes = np.diff(self.sparse.indptr)
+        return int(sizes[0]) if (sizes == sizes[0]).all() else 0
+
+    @cached_property
+    def _sparse_pairs(self) -> tuple[Array, Array, Any] | None:
+        """The cells of S'S that are ever non-zero, and the matrix that takes row weights to them."""
+        size, width = self._entries_per_row, self.sparse.shape[1]
+        if not 0 < size <= _MAX_PAIRED_ENTRIES:
+            return None
+        columns, values = self.sparse.indices.reshape(-1, size), self.sparse.data.reshape(-1, size)
+        left, right = np.triu_indices(size)
+        low, high = columns[:, left], columns[:, right]
+        cells = (np.minimum(low, high) * width + np.maximum(low, high)).ravel()
+        numbers = np.zeros(width * width, np.int32)
+        numbers[cells] = 1
+        present = np.flatnonzero(numbers != 0)
+        numbers[present] = np.arange(len(present))
+        starts = np.arange(self.n_rows + 1, dtype=np.int32) * len(left)
+        products = sp.csc_array(
+            ((values[:, left] * values[:, right]).ravel(), numbers[cells], starts), (len(present), self.n_rows)
         )
-        product = (self._sparse_transpose.tocsr() @ scaled).tocoo()
-        return product.row, product.col, product.data
+        return self._positions[1][present // width], self._positions[1][present % width], products
 
     def _dense_cross(self, other: Design, weights: Array) -> Array:
         left, right = self.dense, other.dense

@@ -136,7 +136,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         result = self._result
         fit = result.fit
         for name in ("random_sd_", "random_effects_", "deviance_", "null_deviance_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         for prefix, span, matrix in zip(("", "zero_"), fit.spans, result.matrices, strict=False):
             skip, coefficients = int(matrix.has_intercept), fit.params[span]
             setattr(self, f"{prefix}intercept_", float(coefficients[0]) if skip else 0.0)

@@ -22,6 +22,7 @@ from skzinb._features.levels import sort_levels
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis
 from skzinb._features.table import Table
+from skzinb._features.vectors import leak_error
 from skzinb._solver.rows import Block, LocalRows, Rows, add
 
 T = TypeVar("T")
@@ -154,7 +155,7 @@ class Partitioned(Source):
             raise ValueError(
                 "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
             )
-        self.table, self.roles = table, roles
+        self.table, self.roles, self._response = table, roles, y.name
         # Dask's optimiser would merge a narrow y's partitions and not those of X.
         self.partitions = Partitions(
             family, roles, list(zip(*(own.to_delayed(optimize_graph=False) for own in collections), strict=True))
@@ -165,6 +166,8 @@ class Partitioned(Source):
         self.sample, self.fractional = PartitionedSample(table, self.partitions, int(n_rows), n), int(fractional)
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> PartitionedRows:
+        if any(self._response in matrix.variables for matrix in reader.matrices):
+            raise leak_error(self._response)
         return PartitionedRows(
             self.partitions, reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader
         )

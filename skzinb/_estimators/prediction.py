@@ -35,14 +35,20 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
             continue
         if fit.aliased.size:
             doubtful |= fit.undetermined_rows(k, design, fit.aliased)
-        outside = np.flatnonzero((eta > high + _FAR) | (eta < low - _FAR)) if fit.family.has_log_link else []
-        if not len(outside):
+        if k and fit.family.is_mixture:
+            # However small π is, the count part still allows a zero.
+            low = -np.inf
+        outside = np.flatnonzero((eta > high + _FAR) | (eta < low - _FAR))
+        if not (len(outside) and fit.family.has_log_link):
             continue
-        rows, values = design.take(np.asarray(outside)), eta[outside]
+        rows, values = design.take(outside), eta[outside]
         diverges = fit.undetermined_rows(k, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
         vague = model_covariance(fit).predictor_errors(rows, fit.spans[k]) > _UNDETERMINED
         # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
         hold = np.where(diverges, (values > high) & (k == 0) & np.isfinite(high), vague)
+        if k == 0 and fit.family.is_count and np.isfinite(low):
+            # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
+            values = np.maximum(values, min(low, 0) - 25)
         eta[outside] = np.where(hold, np.where(values > high, high, low), values)
         doubtful[outside] |= hold
         vanishing[outside] |= diverges & (values > _CERTAIN_LOGIT) & (k == 1)
@@ -176,7 +182,8 @@ class Prediction:
         mixed = MixedDistribution(lambda node: self._given(node * blur), 9 if self._spread is None else 41)
         if not family.has_scale or family.is_count:
             return spread, *mixed.interval(level)
-        return spread, *(_positive_quantile(mixed, mean, share) for share in ((1 - level) / 2, (1 + level) / 2))
+        low, high = (_positive_quantile(mixed, mean, share) for share in ((1 - level) / 2, (1 + level) / 2))
+        return spread, low, high
 
 
 def _positive_quantile(distribution: Any, mean: Array, share: float) -> Array:

@@ -105,7 +105,7 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
     if not family.has_scale and (values != (whole := values.round())).any():
         # A count that went through a division or a spreadsheet may be off in its last digits.
         near = np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1e-3)
-        values, fractional = np.where(near, whole, values), np.count_nonzero(~near)
+        values, fractional = np.where(near, whole, values), int((~near).sum())
     return Observations(table, values, frequency, None if keep.all() else keep, fractional)
 
 
@@ -172,11 +172,13 @@ def sorted_by_group(block: Block, roles: Roles) -> Block:
     """Put each group's rows together, and check that no group is split between sampling units."""
     if block.groups is None:
         return block
-    block = block.take(np.argsort(block.groups, kind="stable"))
+    order = np.argsort(block.groups, kind="stable")
+    same_group = np.diff(block.groups[order]) == 0
+    block = block.take(order)
     for role, codes in (("cluster", block.clusters), ("strata", block.strata)):
-        if codes is not None and np.diff(codes)[np.diff(block.groups) == 0].any():
+        if codes is not None and np.diff(codes)[same_group].any():
             raise ValueError(
-                f"Each group of {roles.random_intercept!r} must lie within one level of {role}={getattr(roles, role)!r}."
+                f"Each group of {roles.random_intercept!r} must lie in one level of {role}={getattr(roles, role)!r}."
             )
     return block
 

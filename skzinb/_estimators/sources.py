@@ -12,7 +12,7 @@ from skzinb._estimators.reading import Reader, Roles, observe, sorted_by_group
 from skzinb._families import Family
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
-from skzinb._features.vectors import recall_columns
+from skzinb._features.vectors import recall_columns, refuse_leak
 from skzinb._solver.rows import LocalRows, Rows
 
 NO_ROWS = "There are no rows to fit: X is empty, or every weight, exposure or number of trials is zero."
@@ -43,13 +43,14 @@ class InMemory(Source):
     """The rows of one table."""
 
     def __init__(self, family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> None:
-        self.table, self.roles = table, roles
+        self.table, self.roles, self._y = table, roles, y
         self.seen = observe(family, roles, table, y, sample_weight)
         if not self.seen.table.n_rows:
             raise ValueError(NO_ROWS)
         self.sample, self.fractional = Sample(self.seen.table, self.seen.frequency), self.seen.fractional
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> LocalRows:
+        refuse_leak(self._y, self.seen.y, self.seen.table, set().union(*(m.variables for m in reader.matrices)))
         block = (reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader).block(self.seen)
         # The bases are in the designs now, and at a million rows their memory matters.
         self.seen.table.cache.clear()

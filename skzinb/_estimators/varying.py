@@ -25,7 +25,7 @@ from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions, place_knots
 from skzinb._features.table import Table
-from skzinb._features.vectors import read_vector, recall_columns, remember_columns, response_name
+from skzinb._features.vectors import read_vector, recall_columns, refuse_leak, remember_columns, response_name
 from skzinb._report.covariance import Covariance
 from skzinb._report.summary import Summary
 from skzinb._solver.mixed import Subjects
@@ -184,7 +184,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         covariance, variance = np.atleast_2d(np.asarray(given[0], float)), float(given[-1])
         if len(given) != 2 or covariance.shape != scale.shape or variance <= 0 or np.linalg.eigvalsh(covariance)[0] < 0:
             raise ValueError(
-                f"variance_components must be (D, sigma2): a {len(scale)} x {len(scale)} covariance and a positive number."
+                f"variance_components must be (D, sigma2): a {len(scale)} x {len(scale)} covariance and a variance."
             )
         inverse = np.linalg.inv(scale)
         return Components(inverse @ covariance @ inverse.T / variance, variance)
@@ -212,6 +212,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         with numerics():
             for reader in self._readers(sample):
                 if best is None:
+                    refuse_leak(y, values, table, reader.linear.variables | reader.varying.variables)
                     labels, subjects, scale = _subjects(reader, sample)
                     method = self._method(subjects, scale)
                 penalised = self.penalty is not None and len(reader.widths) > 1

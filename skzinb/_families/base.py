@@ -119,7 +119,7 @@ class Family(ABC):
         # In an exponential family the observed information is linear in y.
         return {(0, 0): self.derivatives(self.mean(eta, alpha, trials), eta, alpha, trials).information[0, 0]}
 
-    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         """Return the log-likelihood, less ``constant``, at R's estimate of a free scale."""
         return -deviance / 2
 

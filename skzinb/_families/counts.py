@@ -79,7 +79,7 @@ class QuasiPoisson(Count):
         # Only two moments are specified; this negative binomial has them (a Poisson if φ ≤ 1).
         return CountDistribution(eta[0], np.maximum(dispersion - 1, 0) / self.mean(eta).clip(min=1e-100))
 
-    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         return deviance * np.nan
 
 

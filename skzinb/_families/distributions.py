@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, wraps
+from functools import cached_property, reduce, wraps
 from typing import Any
 
 import numpy as np
@@ -249,7 +249,7 @@ class MixedDistribution(Discrete):
         self._components = [given(node) for node in nodes]
 
     def _average(self, value: Callable[[Any], Array]) -> Array:
-        return sum(w * value(component) for w, component in zip(self._weights, self._components, strict=True))
+        return reduce(np.add, (w * value(own) for w, own in zip(self._weights, self._components, strict=True)))
 
     @property
     def structural_zero_probability(self) -> Array:

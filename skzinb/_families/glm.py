@@ -79,7 +79,7 @@ class PowerVariance(Linked):
         rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
         return (y <= 0) & (self.power > 0), rule
 
-    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         return -total_weight / 2 * (np.log(2 * np.pi * deviance / total_weight) + 1)
 
 
@@ -95,7 +95,7 @@ class Gaussian(PowerVariance):
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
         return stats.norm(self.mean(eta), np.sqrt(dispersion))
 
-    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         # R reads prior weights as precisions here, but as repeats in the other families.
         return super().profiled_loglik(deviance, n, n, 0) + log_weights / 2
 
@@ -112,7 +112,7 @@ class Gamma(PowerVariance):
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
         return stats.gamma(1 / dispersion, scale=self.mean(eta) * dispersion)
 
-    def profiled_loglik(self, deviance: Any, n: float, total_weight: float, log_weights: float) -> Any:
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         remainder = stirling_remainder(np.divide(total_weight, deviance))[0]
         return super().profiled_loglik(deviance, n, total_weight, log_weights) - total_weight * remainder
 
@@ -137,24 +137,25 @@ class Binomial(Linked):
     def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
         size = 1.0 if trials is None else trials
         failures = size - y
-        value, score, curvature = (
-            y * success + failures * failure
-            for success, failure in zip(*LINKS[self.link_name].log_probabilities(eta[0]), strict=True)
-        )
-        if trials is not None or (y * failures).any():
+        value, score, information = LINKS[self.link_name].binomial(eta[0], y, failures)
+        if (y * failures).any():
             value -= special.xlogy(y, y / size) + special.xlogy(failures, failures / size)
-        return Derivatives(value, [score], {(0, 0): -curvature})
+        return Derivatives(value, [score], {(0, 0): information})
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
-        size = np.ones(1) if trials is None else trials
-        return saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
+        size = np.broadcast_to(1.0 if trials is None else trials, y.shape)
+        out, mixed = np.zeros(y.shape), (y > 0) & (y < size)
+        if mixed.any():
+            y, size = y[mixed], size[mixed]
+            out[mixed] = saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
+        return out
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
         return stats.binom(1 if trials is None else trials.round().astype(np.int64), self.mean(eta).clip(0, 1))
 
     def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        success, failure = LINKS[self.link_name].log_probabilities(eta[0])
-        return np.exp(success[0] + failure[0]) * (1 if trials is None else trials)
+        p = self.mean(eta)
+        return p * np.maximum(1 - p, 1e-17) * (1 if trials is None else trials)
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         if trials is None:

@@ -61,7 +61,7 @@ class Hurdle(TwoPartCount):
             rising = self._truncated(distinct, middle, alpha).score[0] > 0
             low, high = np.where(rising, middle, low), np.where(rising, high, middle)
         best = (y > 0) * self._truncated(distinct, low, alpha).value[index]
-        return (2 * (best - self.derivatives(y, eta, alpha).value)).clip(min=0)
+        return np.maximum(2 * (best - self.derivatives(y, eta, alpha).value), 0)
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> HurdleDistribution:
         return HurdleDistribution(eta[0], self._alpha(dispersion), eta[1])

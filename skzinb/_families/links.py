@@ -15,18 +15,24 @@ Jet = tuple[Array, Array, Array]
 
 @dataclass(frozen=True)
 class Link:
-    """A link, with its inverse, and log p and log(1 - p) for the binomial where they need care."""
+    """A link, its inverse, and the binomial log-likelihood where its tails need care."""
 
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Jet]
     unit_free: bool = False
-    tails: Callable[[Array], tuple[Jet, Jet]] | None = None
+    careful_binomial: Callable[[Array, Array, Array], Jet] | None = None
 
-    def log_probabilities(self, eta: Array) -> tuple[Jet, Jet]:
-        if self.tails:
-            return self.tails(eta)
+    def binomial(self, eta: Array, successes: Array, failures: Array) -> Jet:
+        """Return successes × log p + failures × log(1 - p), its score and its information."""
+        if self.careful_binomial:
+            return self.careful_binomial(eta, successes, failures)
         p, slope, curvature = self.inverse(eta)
-        return _log(p, slope, curvature), _log(1 - p, -slope, -curvature)
+        return _weigh(successes, _log(p, slope, curvature), failures, _log(1 - p, -slope, -curvature))
+
+
+def _weigh(successes: Array, log_p: Jet, failures: Array, log_q: Jet) -> Jet:
+    value, score, curvature = (successes * own + failures * other for own, other in zip(log_p, log_q, strict=True))
+    return value, score, -curvature
 
 
 def _log(value: Array, slope: Array, curvature: Array) -> Jet:
@@ -54,10 +60,10 @@ def _expit(eta: Array) -> Jet:
     return p, p * complement, p * complement * (complement - p)
 
 
-def _logit_tails(eta: Array) -> tuple[Jet, Jet]:
+def _logit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     p, complement, softplus = logistic(eta)
-    curvature = -p * complement
-    return (eta - softplus, complement, curvature), (-softplus, -p, curvature)
+    trials = successes + failures
+    return successes * eta - trials * softplus, successes * complement - failures * p, trials * p * complement
 
 
 def _normal_cdf(eta: Array) -> Jet:
@@ -65,12 +71,12 @@ def _normal_cdf(eta: Array) -> Jet:
     return special.ndtr(eta), density, -eta * density
 
 
-def _probit_tails(eta: Array) -> tuple[Jet, Jet]:
+def _probit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     def lower(x: Array, sign: int) -> Jet:
         hazard = np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
         return special.log_ndtr(x), sign * hazard, -hazard * (x + hazard)
 
-    return lower(eta, 1), lower(-eta, -1)
+    return _weigh(successes, lower(eta, 1), failures, lower(-eta, -1))
 
 
 def _gumbel_cdf(eta: Array) -> Jet:
@@ -79,19 +85,21 @@ def _gumbel_cdf(eta: Array) -> Jet:
     return -np.expm1(-rate), density, density * (1 - rate)
 
 
-def _cloglog_tails(eta: Array) -> tuple[Jet, Jet]:
+def _cloglog_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     rate = np.exp(np.minimum(eta, 300))
     slope = 1 / special.exprel(rate)
     log_p = np.where(eta < -30, eta, np.log(-np.expm1(-rate)))
-    return (log_p, slope, slope * (1 - rate - slope)), (-rate, -rate, -rate)
+    return _weigh(successes, (log_p, slope, slope * (1 - rate - slope)), failures, (-rate, -rate, -rate))
 
 
 LINKS = {
     "identity": Link(lambda mean: mean, lambda eta: (eta, np.ones_like(eta), np.zeros_like(eta))),
     "log": Link(np.log, _exp, unit_free=True),
-    "logit": Link(special.logit, _expit, unit_free=True, tails=_logit_tails),
-    "probit": Link(special.ndtri, _normal_cdf, unit_free=True, tails=_probit_tails),
-    "cloglog": Link(lambda mean: np.log(-np.log1p(-mean)), _gumbel_cdf, unit_free=True, tails=_cloglog_tails),
+    "logit": Link(special.logit, _expit, unit_free=True, careful_binomial=_logit_binomial),
+    "probit": Link(special.ndtri, _normal_cdf, unit_free=True, careful_binomial=_probit_binomial),
+    "cloglog": Link(
+        lambda mean: np.log(-np.log1p(-mean)), _gumbel_cdf, unit_free=True, careful_binomial=_cloglog_binomial
+    ),
     "inverse": Link(lambda mean: 1 / mean, _power(-1, positive=False)),
     "inverse_squared": Link(lambda mean: 1 / mean**2, _power(-0.5)),
     "sqrt": Link(np.sqrt, _power(2)),

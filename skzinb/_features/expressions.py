@@ -83,8 +83,8 @@ def parse(text: str) -> ast.expr:
 
 @lru_cache(maxsize=4096)
 def identity(node: ast.expr) -> str:
-    """Return a key that equal expressions share."""
-    return f"`{node.id}" if isinstance(node, ast.Name) else ast.dump(node)
+    """Return a key that equal expressions share. Fitted models store it, so it is no ``ast.dump``."""
+    return f"`{node.id}" if isinstance(node, ast.Name) else f"{ast.unparse(node)}{list(columns_in(node))}"
 
 
 @lru_cache(maxsize=4096)

@@ -126,7 +126,7 @@ class ModelMatrix:
             first = start
             for kept, skips in _codings(own, spanned):
                 cells = prod(len(f.levels) for f in kept if isinstance(f, Category))
-                sparse = cells > 100 or (cells >= 8 and cells * sample.n_rows > 300_000)
+                sparse = cells > 100 or (cells >= 8 and cells * sample.n_rows > 50_000)
                 copied = sample.table.is_sparse and Piece(kept, skips, start, sparse).plain_column is not None
                 pieces.append(Piece(kept, skips, start, sparse or copied))
                 start += pieces[-1].width
@@ -195,8 +195,11 @@ class ModelMatrix:
         shape = table.n_rows, np.count_nonzero(is_sparse)
         parts = []
         if scattered:
-            values, columns = (np.vstack(arrays).T for arrays in zip(*scattered, strict=True))
-            starts = np.arange(table.n_rows + 1) * values.shape[1]
+            values = np.column_stack([row for own, _ in scattered for row in own])
+            # scipy's products are quickest with 32-bit indices.
+            kind = np.int32 if values.size < 2**31 else np.int64
+            columns = np.column_stack([row.astype(kind) for _, own in scattered for row in own])
+            starts = np.arange(table.n_rows + 1, dtype=kind) * values.shape[1]
             parts.append(sp.csr_array((values.ravel(), columns.ravel(), starts), shape=shape))
         if copies[True]:
             copied = table.sparse_numbers(list(copies[True]))

@@ -76,7 +76,8 @@ class Basis:
 
         def fill(start: int) -> None:
             x = values[start : start + _ROWS_AT_ONCE]
-            inside = x if periodic else x.clip(self.knots[0], self.knots[-1])
+            low, high = self.knots[0], self.knots[-1]
+            inside = low + (x - low) % (high - low) if periodic else x.clip(low, high)
             own = functions(inside)
             if self.extrapolation == "linear":
                 own += functions(inside, nu=1) * (x - inside)[:, None]

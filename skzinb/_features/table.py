@@ -99,20 +99,27 @@ class Table:
     """
 
     def __init__(self, X: Any) -> None:
-        self._frame = self._matrix = self._rows = None
+        self._frame: Any = None
+        self._matrix: Any = None
+        self._rows: Any = None
+        own: list[Any]
         self.cache: dict[Any, Any] = {}
         self.index = X.index if isinstance(X, pd.DataFrame) else None
-        frame = X if isinstance(X, pd.DataFrame | np.ndarray) else nw.from_native(X, pass_through=True)
+        frame: Any = X if isinstance(X, pd.DataFrame | np.ndarray) else nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
         if isinstance(frame, pd.DataFrame | nw.DataFrame):
-            self._frame, own = frame, frame.columns.tolist() if self.index is not None else frame.columns
+            self._frame, own = frame, frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns
+        elif type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == float:
+            # check_array would return it as it is, in a tenth of a small fit's time.
+            self._matrix, own = X, []
         else:
             self._matrix, own = check_array(X, accept_sparse=["csr", "csc"], dtype=float, ensure_all_finite=False), []
-        self.n_rows, width = (self._frame if self._matrix is None else self._matrix).shape
+        shape = (self._frame if self._matrix is None else self._matrix).shape
+        self.n_rows: int = shape[0]
         self.named = any(isinstance(name, str) for name in own)
-        self._own = own
-        self.rename([str(name) for name in own] if self.named else [f"x{j}" for j in range(width)])
+        self._own: list[Any] = own
+        self.rename([str(name) for name in own] if self.named else [f"x{j}" for j in range(shape[1])])
 
     def rename(self, names: Sequence[str]) -> None:
         """Give the columns these names, by position."""
@@ -161,7 +168,7 @@ class Table:
             elif isinstance(self._frame, pd.DataFrame):
                 series = self._frame[self._own[j]]
             else:
-                series = as_series(self._frame[self._own[j]].to_native())  # type: ignore[index]
+                series = as_series(self._frame[self._own[j]].to_native())
             self.cache["series", name] = series if self._rows is None else series.iloc[self._rows]
         return self.cache["series", name]
 

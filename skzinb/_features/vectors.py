@@ -53,6 +53,20 @@ def check_index(index: pd.Index, subject: str, table: Table) -> None:
         )
 
 
+def refuse_leak(y: Any, values: Array, table: Table, used: set[str]) -> None:
+    """Refuse a response that is also one of the columns that the model reads."""
+    name = response_name(y)
+    if table.named and name in used and table.kind(name) == "number" and np.array_equal(table.numbers(name), values):
+        raise leak_error(name)
+
+
+def leak_error(name: str) -> ValueError:
+    """Return the error for a response among the predictors."""
+    return ValueError(
+        f"The response {name!r} is also a predictor. Drop it from X, or name the predictors in a formula."
+    )
+
+
 def read_frequency(sample_weight: Any, table: Table) -> Array | None:
     """Return ``sample_weight``: how many observations each row stands for."""
     if sample_weight is None:

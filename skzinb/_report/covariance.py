@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -107,7 +108,7 @@ def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array
     working, df, description = sandwich(
         problem, fit.working, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units
     )
-    if fit.penalty is not None:
+    if fit.penalty is not None and fit.smoothing_covariance is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working + fit.scale * fit.bread @ fit.penalty @ fit.bread + fit.smoothing_covariance
     if kind.startswith("HC") and fit.family.has_scale:

@@ -83,7 +83,8 @@ class Report(ABC):
 
         title, sections, notes = self._page()
         tables = [
-            f"<table><thead>{row(header, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
+            f"<table><thead>{row(header, 'th')}</thead>"
+            f"<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
             for header, rows in sections
         ]
         paragraphs = [f"<p>{html.escape(note)}</p>" for note in notes]

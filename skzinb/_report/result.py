@@ -152,12 +152,15 @@ class Result:
     def _cautions(self) -> list[str]:
         fit, out = self.fit, [NOT_CONVERGED] * (not self.fit.converged)
         assumes_variance = not (fit.family.has_scale or fit.family.has_alpha) and self.covariance.kind == "model"
-        if assumes_variance and fit.family.is_count and fit.deviances and fit.pearson_scale > 1.2:
-            if special.chdtrc(fit.df_residual, fit.deviances.pearson) < 1e-3:
-                out.append(
-                    f"The data are overdispersed (Pearson dispersion {fit.pearson_scale:.3g}), so these standard errors "
-                    "are too small. Use family='negbin', family='quasipoisson' or cov_type='HC3'."
-                )
+        # Both large enough to matter, and beyond chance.
+        overdispersed = (
+            fit.pearson_scale > 1.2 and special.chdtrc(fit.df_residual, fit.pearson_scale * fit.df_residual) < 1e-3
+        )
+        if assumes_variance and fit.family.is_count and overdispersed:
+            out.append(
+                f"The data are overdispersed (Pearson dispersion {fit.pearson_scale:.3g}), so these standard errors "
+                "are too small. Use family='negbin', family='quasipoisson' or cov_type='HC3'."
+            )
         return out
 
     def _statistics(self) -> dict[str, float]:

@@ -69,6 +69,7 @@ class Resampler:
         for own in self.members:
             size = len(own) if self.frequency is None else int(self.frequency[own].sum())
             draws = size - (self.survey and size > 1)
+            times: Array
             if self.frequency is None:
                 picks = rng.integers(size, size=(count, draws)) + size * np.arange(count)[:, None]
                 times = np.bincount(picks.ravel(), minlength=count * size).reshape(count, size)

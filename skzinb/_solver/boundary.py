@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._core.linalg import solve_positive
+from skzinb._core.linalg import is_positive
 from skzinb._solver.likelihood import Likelihood
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block
@@ -62,8 +62,7 @@ def well_determined(problem: Problem, information: Array, value: Array) -> Array
     floor = THRESHOLDS[0] * problem.totals.n_rows * likelihood.unit(value) * np.ones(len(value))
     if not problem.family.unit_free:
         floor = 1e-12 * np.trace(information, axis1=1, axis2=2) / np.trace(likelihood.metric)
-    shifted = information - floor[:, None, None] * likelihood.metric
-    return ~np.isnan(solve_positive(shifted, np.ones((problem.width, 1)))[:, 0, 0])
+    return is_positive(information - floor[:, None, None] * likelihood.metric)
 
 
 def find_boundary(problem: Problem, params: Array, value: float, information: Array, penalty: Array | None) -> Boundary:

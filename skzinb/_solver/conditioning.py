@@ -10,6 +10,7 @@ from scipy import linalg
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
+from skzinb._core.linalg import is_positive
 from skzinb._solver.rows import Block, Rows
 
 # A column with less than this share of its sum of squares left by the earlier ones is replaced by
@@ -67,8 +68,10 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         matrix[own.columns, own.columns] = own.matrix
     gram = sum(matrices, gram)
     sizes = np.sqrt(gram.diagonal())
-    factor, failure = linalg.lapack.dpotrf(gram, lower=1)
-    if not failure and (factor.diagonal() ** 2 > _TROUBLED * gram.diagonal()).all():
+    # A smallest eigenvalue over the threshold clears every column at once.
+    shifted = gram.copy()
+    shifted.flat[:: width + 1] *= 1 - _TROUBLED
+    if is_positive(shifted[None])[0]:
         return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
 
     combinations, aliases = np.eye(width), []
@@ -83,6 +86,8 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
             break
         combinations = combinations @ residuals
         gram = _working_gram(rows, total_weight, part, combinations, penalties)
+    if np.array_equal(combinations, np.eye(width)):
+        return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
     working = _working_penalties(combinations, penalties)
     return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
 
@@ -114,7 +119,9 @@ def _working_gram(rows: Rows, total_weight: float, part: int, combinations: Arra
 
 def _residual_combinations(gram: Array) -> Array | None:
     """Return the matrix that replaces each troubled column by its residual, or None if there is none."""
-    width = len(gram)
+    width, (factor, failure) = len(gram), linalg.lapack.dpotrf(gram, lower=1)
+    if not failure and (factor.diagonal() ** 2 > _TROUBLED * gram.diagonal()).all():
+        return None
     factor, sound = np.zeros((width, width)), np.zeros(width, bool)
     for j in range(width):
         column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]

@@ -7,10 +7,9 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._core.linalg import block_diagonal
+from skzinb._core.linalg import block_diagonal, solve_positive
 from skzinb._solver.boundary import Boundary, complement, find_boundary, row_information
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
 from skzinb._solver.likelihood import Likelihood, alpha_of
@@ -146,10 +145,9 @@ def _unit_length(directions: Array, sizes: Array) -> Array:
 def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
     """Invert the information on the directions that the data determine; say if it is positive there."""
     if not boundary.flat.size and not boundary.at_zero.any():
-        factor, failure = linalg.lapack.dpotrf(information, lower=1)
-        if not failure:
-            lower = linalg.lapack.dpotri(factor, lower=1)[0]
-            return lower + np.tril(lower, -1).T, True
+        inverse = solve_positive(information[None], np.eye(problem.width))[0]
+        if not np.isnan(inverse.diagonal()).any():
+            return inverse, True
     basis = complement(problem, boundary.at_zero, boundary.flat)
     values, vectors = np.linalg.eigh(basis.T @ information @ basis)
     root = basis @ vectors / np.sqrt(np.abs(values))

@@ -90,7 +90,7 @@ class GroupedLikelihood(Likelihood):
         self.alpha_at -= 1
         self.n_nodes = n_nodes
         # The nodes move with the parameters and the derivatives ignore that: a quadrature-sized error.
-        self.noise = 1e-4
+        self.noise = 1e-4 if n_nodes >= NODE_COUNTS[0] else 1e-2
 
     def posterior(self, block: Block, params: Array, owners: Array) -> Posterior:
         y, eta = of_owners(block.y, owners), block.predictors(params)

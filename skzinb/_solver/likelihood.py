@@ -51,6 +51,7 @@ class Totals:
 
     n_rows: int
     n: float
+    has_offset: bool
     log_weights: float
     weight: Array
     response: Array
@@ -62,7 +63,7 @@ class Totals:
 
     @classmethod
     def of(cls, family: Family, rows: Rows) -> Totals:
-        n_rows, n, log_weights, sums, tables = rows.sum(partial(_block_totals, family))
+        n_rows, n, offsets, log_weights, sums, tables = rows.sum(partial(_block_totals, family))
         weight, response, zeros, size, constant = sums
         counts = weights = np.zeros((len(weight), 0))
         if family.is_count:
@@ -71,7 +72,7 @@ class Totals:
             first = np.argsort(~present, axis=1, kind="stable")[:, : present.sum(axis=1).max()]
             counts, weights = distinct[0, first], np.take_along_axis(weights * present, first, axis=1)
             constant = np.vecdot(family.constant(counts), weights)
-        return cls(n_rows, n, log_weights, weight, response, zeros, size, constant, counts, weights)
+        return cls(n_rows, n, bool(offsets), log_weights, weight, response, zeros, size, constant, counts, weights)
 
 
 def row_sizes(family: Family, block: Block) -> Array:
@@ -87,7 +88,14 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
     sums = [block.total(values) for values in (np.ones(y.shape), y, y == 0, row_sizes(family, block)[None])]
     log_weights = 0.0 if block.weights is None else frequency @ np.log(block.prior_weights)
     tables = [_tabulate(y, block.stack_weights())] if family.is_count else []
-    return block.n_rows, frequency.sum(), log_weights, np.array(np.broadcast_arrays(*sums, constant), float), tables
+    return (
+        block.n_rows,
+        frequency.sum(),
+        block.offsets[0] is not None,
+        log_weights,
+        np.array(np.broadcast_arrays(*sums, constant), float),
+        tables,
+    )
 
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -129,7 +129,7 @@ class WideStarts(MixtureStarts):
 
     def _best(self, directions: Array, softness: float, count: int, likeness: float) -> Array:
         ranked = directions[np.argsort(-self._gain(directions, softness), kind="stable")]
-        chosen = []
+        chosen: list[Array] = []
         while len(ranked) and len(chosen) < count:
             chosen.append(ranked[0])
             ranked = ranked[ranked @ ranked[0] < likeness]
@@ -137,11 +137,11 @@ class WideStarts(MixtureStarts):
 
     def _planes(self, count: int) -> Array:
         """Screen directions, then refine the best by ever smaller random moves."""
-        tries = int(np.clip(12_000 / self.block.n_rows, 10, 60)) * count
+        tries = int(np.clip(60_000 / self.block.n_rows, 10, 40)) * count
         if len(self.centre) <= 2:
             return self._best(self._columns(), 0.5, count, 0.9)
         planes = self._best(np.vstack([self._columns(), self._toward_zeros(tries)]), 0.5, count, 0.9)
-        for size in (0.5, 0.3, 0.15) if count > 2 else ():
+        for size in (0.5, 0.3, 0.15, 0.08):
             moves = self._toward_zeros(tries)
             moves *= self.rng.normal(0, size, (len(moves), 1))
             planes = np.vstack([planes, self._unit(planes[np.arange(len(moves)) % len(planes)] + moves)])
@@ -150,13 +150,10 @@ class WideStarts(MixtureStarts):
 
     def _ramps(self, directions: Array, slope: float, share: float) -> Array:
         """Return starts whose logit π rises along each direction, and is -2 past a share of the positives."""
-        edges = np.quantile(directions @ self.positives, share, axis=1) + 2 / slope
+        rank = int(share * (self.positives.shape[1] - 1))
+        edges = np.partition(directions @ self.positives, rank)[:, rank] + 2 / slope
         offsets = (edges + directions @ self.centre)[:, None] * self.level
         return self._assemble(slope * (directions @ self.whiteners[1].T - offsets)[None], 0.8)
-
-    def few(self) -> Array:
-        """Return starts at the two most promising planes."""
-        return self._ramps(self._planes(2), 4, 0.9)
 
     def many(self, count: int) -> Array:
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""

@@ -37,12 +37,12 @@ def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
     inner, outer = (problem.rows.local("comparing models").whole for problem in (small, large))
     shares = outer.stack_weights()
     shares = (np.ones((1, outer.n_rows)) if shares is None else shares) / large.totals.weight[0]
-    maps, shifts = [], []
+    maps: list[Array] = []
+    shifts: list[Array] = []
     for k, (own, other) in enumerate(zip(inner.designs, outer.designs, strict=True)):
-        offsets = [np.zeros(outer.n_rows) if block.offsets[k] is None else block.offsets[k] for block in (inner, outer)]
         gram = other.cross(other, shares)[0]
         size = np.sqrt(gram.diagonal())[:, None] + 1e-150
-        for design, out in ((own, maps), (Design((offsets[0] - offsets[1])[None]), shifts)):
+        for design, out in ((own, maps), (Design((inner.offset(k) - outer.offset(k))[None]), shifts)):
             cross, squares = other.cross(design, shares)[0], design.cross(design, shares)[0].diagonal()
             out.append(np.linalg.lstsq(gram / size / size.T, cross / size)[0] / size)
             if (squares - (cross * out[-1]).sum(axis=0) > 1e-9 * squares + 1e-24).any():

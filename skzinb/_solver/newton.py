@@ -172,4 +172,4 @@ def _stop_losers(
     same = (np.vecdot(apart @ information[leader], apart) < 1) & (np.vecdot(apart @ objective.metric, apart) < 0.1)
     behind = (value[leader, None] - values).ravel()
     same = (same & exact[leader, None]).ravel() & exact & running & (behind > 0)
-    running &= ~same & ~(decrement < 1e-3 * np.minimum(behind, 30))
+    running &= ~same & ~(decrement < 3e-3 * np.clip(behind, 0.03 * (behind > 0), 30))

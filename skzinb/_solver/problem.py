@@ -51,7 +51,7 @@ class Problem:
         n_nodes: int = 0,
         known: Sequence[Array | None] | None = None,
     ) -> Problem:
-        """Condition the designs. ``penalties`` has a list for each part; ``known`` are an earlier fit's combinations."""
+        """Condition the designs. ``penalties`` has a list for each part; ``known`` are a fit's combinations."""
         totals = Totals.of(family, rows)
         parts = tuple(condition(rows, part, own, totals.weight[0]) for part, own in enumerate(penalties))
         if known is not None:

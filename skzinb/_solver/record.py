@@ -141,7 +141,7 @@ class Fit:
 
     def moves(self, directions: Array) -> Array:
         """Say which parameters some of the directions move."""
-        return (np.abs(directions) * self.sizes[:, None] > 1e-6).any(axis=1)
+        return np.abs(directions).max(axis=1, initial=0) * self.sizes > 1e-6
 
     @cached_property
     def estimable(self) -> Array:
@@ -161,4 +161,4 @@ class Fit:
         magnitude = Design(
             np.abs(design.dense), None if design.sparse is None else abs(design.sparse), design.is_sparse
         )
-        return (np.abs(design.dot(own)) > 1e-6 * magnitude.dot(np.abs(own)) + 1e-9).any(axis=0)
+        return (np.abs(design.dot(own)) - 1e-6 * magnitude.dot(np.abs(own))).max(axis=0, initial=0) > 1e-9

@@ -64,6 +64,11 @@ class Block:
         """Return the weights, or ones if there are none."""
         return np.ones(self.n_rows) if weights is None else weights
 
+    def offset(self, part: int) -> Array:
+        """Return a part's offset, or zeros if it has none."""
+        offset = self.offsets[part]
+        return np.zeros(self.n_rows) if offset is None else offset
+
     def take(self, rows: slice | Array) -> Block:
         """Select rows."""
         taken = {id(design): design.take(rows) for design in set(self.designs)}
@@ -129,7 +134,7 @@ class Block:
         return self.take(np.sort(np.random.default_rng(0).choice(self.n_rows, size, replace=False, shuffle=False)))
 
 
-def of_owners(values: Array, owners: Array | slice) -> Array:
+def of_owners(values: Array, owners: Any) -> Array:
     """Select the problems' own rows of an array whose single row may serve them all."""
     return values if len(values) == 1 else values[owners]
 

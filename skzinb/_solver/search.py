@@ -18,7 +18,7 @@ from skzinb._solver.starts import first_guess, flat_guess
 _SAME_HEIGHT = 1e-3
 _ROUGH = 1e-2
 # Under the first of these standard errors of logit π, one start ends the search. Under the
-# second, a few more suffice if the inflation is strong.
+# second, so does strong inflation.
 _WELL_DETERMINED, _CLEAR = 0.125, 0.3
 _MOST_ROWS_SEARCHED = 20_000
 
@@ -111,6 +111,11 @@ def _vagueness(problem: Problem, solution: Solution) -> Array:
     return np.sqrt(np.nan_to_num(variance, nan=np.inf) / (span.stop - span.start))
 
 
+def _planes_worth_trying(width: int) -> int:
+    """More columns allow more planes, but past ten each climb is dear and the best is out of reach."""
+    return min(max(2 * (width - 1), 4 * (width - 3)), 16) if width <= 10 else 6
+
+
 def _search_widely(
     problem: Problem,
     penalty: Array | None,
@@ -131,9 +136,14 @@ def _search_widely(
     # Inflation that gains much on the plain count model is not outdone by a few zeros in a corner.
     strong = (before - counts.value) / objective.unit(before) > 8 + 4 * width
     strong &= (_vagueness(problem, solution)[owners] < _CLEAR) & (n_starts is None)
-    size = min(2 * (width - 1), 12) if n_starts is None else n_starts // 3
+    # With few rows that settles it. With many, a wrong model's other maxima are worth a smaller search.
+    keep = ~strong | (problem.totals.n_rows > 2000)
+    owners, bases, before, strong = owners[keep], bases[keep], before[keep], strong[keep]
+    if not owners.size:
+        return
+    size = _planes_worth_trying(width) if n_starts is None else n_starts // 3 * (width > 1)
     typical = MixtureStarts(problem, owners, bases).typical()
-    makers = [WideStarts(problem, owners[i : i + 1], bases[i : i + 1]) for i in range(len(owners) * (width > 1))]
+    makers = [WideStarts(problem, owners[i : i + 1], bases[i : i + 1]) for i in range(len(owners) if size else 0)]
 
     def climb(starts: dict[int, Array]) -> None:
         for rivals in {own.shape[1] for own in starts.values()}:
@@ -143,13 +153,15 @@ def _search_widely(
             keep_better(solution, owners[which], compete(objective, stack, owners[which], tolerance, max_iter))
 
     starts = {i: typical[i : i + 1] for i in range(len(owners))}
-    for i, maker in enumerate(makers if size else []):
-        few = strong[i] and problem.totals.n_rows <= 2000
-        starts[i] = maker.few() if few else np.hstack([starts[i], maker.many(min(size, 5) if strong[i] else size)])
+    for i, maker in enumerate(makers):
+        starts[i] = np.hstack([starts[i], maker.many(min(size, 5) if strong[i] else size)])
     climb(starts)
-    if width > 2 and size:
-        steep = (solution.value[owners] > before + _SAME_HEIGHT) | (_vagueness(problem, solution)[owners] > 2)
-        climb({i: makers[i].around(solution.params[owners[i]], size) for i in np.flatnonzero(steep).tolist()})
+    # Where the search has just gained, or ended on a steep fit, a neighbour may be higher still.
+    again = _vagueness(problem, solution)[owners] > 2
+    for _ in range(3 if width > 2 and size else 0):
+        again, before = again | (solution.value[owners] > before + _SAME_HEIGHT), solution.value[owners]
+        climb({i: makers[i].around(solution.params[owners[i]], size) for i in np.flatnonzero(again).tolist()})
+        again[:] = False
 
 
 def _with_random_intercept(
@@ -168,6 +180,9 @@ def _with_random_intercept(
     if problem.family.has_alpha:
         starts[..., -1] = np.maximum(0.7 * np.abs(starts[..., -1]), 0.1)
     starts = np.concatenate([starts, np.full((*starts.shape[:2], 1), 0.6)], axis=2)
+    if starts.shape[1] > 1:
+        coarse = _objective(replace(problem, n_nodes=5), penalty)
+        starts = compete(coarse, starts, owners, _ROUGH, max_iter).params[:, None]
     return compete(_objective(problem, penalty), starts, owners, tolerance, max_iter)
 
 

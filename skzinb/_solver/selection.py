@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -40,7 +39,7 @@ class Components:
 
 @dataclass(frozen=True)
 class Selection:
-    """A finished fit. ``params`` and the covariances are in working columns: the user's are ``combinations`` times them."""
+    """A finished fit in working columns. The user's parameters are ``combinations @ params``."""
 
     params: Array
     combinations: Array

@@ -141,8 +141,8 @@ def smooth(
 def _added_covariance(problem: Problem, solution: Solution, smoothness: Array, scales: Array) -> Array:
     """Average the posterior over each λ in turn, and return what that adds to the covariance.
 
-    The prior is flat in λ^(-1/4), which gave the nearest to nominal coverage in simulation. Unlike an expansion at the estimate, this
-    still widens the band of a curve that was shrunk to a straight line.
+    The prior is flat in λ^(-1/4): flat in λ^(-1/2), intervals over-covered in simulation. Unlike an
+    expansion at the estimate, this still widens the band of a curve that was shrunk to a line.
     """
     usable, out = np.isfinite(solution.value), np.zeros_like(solution.information)
     penalty, scale = total_penalty(problem, smoothness[usable]), scales[usable, None, None]

@@ -76,8 +76,10 @@ def deviances(problem: Problem, params: Array, value: float, intercept: bool) ->
         value -= float(np.vecdot(family.alpha_terms(totals.counts, alpha)[0], totals.count_weights)[0])
     model = _NullModel(problem, alpha)
     level = family.link(totals.response / totals.size)[:, None]
-    if not intercept:
-        null = model.evaluate(np.zeros((1, 1)), first)[0]
+    if intercept and not np.isfinite(level).all():
+        null = np.zeros(1)
+    elif intercept and totals.has_offset:
+        null = maximise(model, level, tolerance=1e-6).value
     else:
-        null = maximise(model, level, tolerance=1e-6).value if np.isfinite(level).all() else np.zeros(1)
+        null = model.evaluate(level if intercept else np.zeros((1, 1)), first)[0]
     return Deviances(max(-2 * value, 0.0), float(-2 * null[0]), float(pearson_sum(problem, params, first)[0]))

@@ -140,7 +140,7 @@ def test_drop1(name):
 def test_diagnostics(name):
     model, X, y = fitted(name)
     table = sz.influence(model, X, y).dropna()
-    ours = {"fitted": table["fitted"] / (X["trials"] if "trials" in X else 1), "hat": table["leverage"]}
+    ours = {"fitted": table["fitted"] / X.get("trials", 1), "hat": table["leverage"]}
     ours["cooks_distance"] = table["cooks_distance"]
     for key, kind in (("deviance", "deviance"), ("pearson", "pearson"), ("std_deviance", "standardized")):
         ours[f"resid_{key}"] = sz.residuals(model, X, y, kind=kind).dropna()

@@ -154,6 +154,13 @@ def test_errors_about_y_and_weights(data):
     assert model().fit(X, y * 0.1 * 10).loglik_ == model().fit(X, y).loglik_
 
 
+@pytest.mark.parametrize("estimator", [sz.CountGLMRegressor(), sz.VaryingCoefficientRegressor(time="sugar")])
+def test_a_response_left_in_x_is_refused(data, estimator):
+    frame = data[0].join(data[1])
+    with pytest.raises(ValueError, match="'simulated_dft' is also a predictor"):
+        estimator.fit(frame, frame["simulated_dft"])
+
+
 def test_too_many_levels_are_refused():
     X = pd.DataFrame({"site": pd.Categorical(np.arange(12_000) % 4000)})
     with pytest.raises(ValueError, match="'site' has 4000 levels, and the limit is 3000"):
