@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Design:
     dense: Array
     sparse: Any = None
     is_sparse: Array | None = None
-    _products: dict[int, tuple[Array, Array, Array]] = field(default_factory=dict, repr=False)
+    _products: dict[Design | None, tuple[Array, Array, Array]] = field(default_factory=dict, repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -118,6 +119,16 @@ class Design:
 
     def cross(self, other: Design, weights: Array) -> Array:
         """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q)."""
+        if other is self and len(weights) == 1 and weights[0, 0] == weights[0, -1] and np.ptp(weights) == 0:
+            # Least squares asks for the same products at every step.
+            return self._gram * weights[0, 0]
+        return self._cross(other, weights)
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self._cross(self, np.ones((1, self.n_rows)))
+
+    def _cross(self, other: Design, weights: Array) -> Array:
         dense = self._dense_cross(other, weights)
         if self.sparse is None and other.sparse is None:
             return dense
@@ -170,23 +181,23 @@ class Design:
         if not 0 < size <= _MAX_PAIRED_ENTRIES:
             return None
         columns, values = self.sparse.indices.reshape(-1, size), self.sparse.data.reshape(-1, size)
-        left, right = np.triu_indices(size)
-        low, high = columns[:, left], columns[:, right]
-        cells = (np.minimum(low, high) * width + np.maximum(low, high)).ravel()
+        pairs = list(combinations_with_replacement(range(size), 2))
+        cells, entries = np.empty((self.n_rows, len(pairs)), np.intp), np.empty((self.n_rows, len(pairs)))
+        for k, (i, j) in enumerate(pairs):
+            cells[:, k] = np.minimum(columns[:, i], columns[:, j]) * width + np.maximum(columns[:, i], columns[:, j])
+            np.multiply(values[:, i], values[:, j], out=entries[:, k])
         numbers = np.zeros(width * width, np.int32)
-        numbers[cells] = 1
+        numbers[cells.ravel()] = 1
         present = np.flatnonzero(numbers != 0)
         numbers[present] = np.arange(len(present))
-        starts = np.arange(self.n_rows + 1, dtype=np.int32) * len(left)
-        products = sp.csc_array(
-            ((values[:, left] * values[:, right]).ravel(), numbers[cells], starts), (len(present), self.n_rows)
-        )
+        starts = np.arange(self.n_rows + 1, dtype=np.int32) * len(pairs)
+        products = sp.csc_array((entries.ravel(), numbers[cells.ravel()], starts), (len(present), self.n_rows))
         return self._positions[1][present // width], self._positions[1][present % width], products
 
     def _dense_cross(self, other: Design, weights: Array) -> Array:
         left, right = self.dense, other.dense
         out = np.zeros((len(weights), len(left), len(right)))
-        worthwhile = len(weights) >= (2 if id(other) in self._products else _MIN_STACK_FOR_PRODUCTS)
+        worthwhile = len(weights) >= (2 if self._key(other) in self._products else _MIN_STACK_FOR_PRODUCTS)
         if worthwhile and left.size * len(right) <= _MAX_PRODUCT_CELLS:
             rows, columns, products = self._column_products(other)
             out[:, rows, columns] = sums = weights @ products.T
@@ -201,17 +212,21 @@ class Design:
                 matrix[...] = _product(left, (right * w).T)
         return out
 
+    def _key(self, other: Design) -> Design | None:
+        # A design that held itself would outlive its last use.
+        return None if other is self else other
+
     def _column_products(self, other: Design) -> tuple[Array, Array, Array]:
         """Multiply the pairs of columns that are ever non-zero together, once for all later stacks."""
-        if id(other) not in self._products:
+        if self._key(other) not in self._products:
             overlap = np.abs(self.dense) @ np.abs(other.dense).T
             rows, columns = np.nonzero(np.triu(overlap) if other is self else overlap)
             products = other.dense[columns]
             ends = np.searchsorted(rows, np.arange(len(self.dense) + 1))
             for column, start, stop in zip(self.dense, ends, ends[1:], strict=False):
                 products[start:stop] *= column
-            self._products[id(other)] = rows, columns, products
-        return self._products[id(other)]
+            self._products[self._key(other)] = rows, columns, products
+        return self._products[self._key(other)]
 
     def row_forms(self, matrix: Array, other: Design | None = None) -> Array:
         """Return x' M z for each row x of this design and z of ``other`` (by default the same)."""
@@ -238,7 +253,7 @@ class Design:
         return Design(dense, self.sparse[:, np.searchsorted(sparse_at, source[stays_sparse])], stays_sparse)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The cache is keyed by object identity, which does not survive a trip to a worker.
+        # The caches are larger than the design, and quicker to rebuild than to send to a worker.
         return {"dense": self.dense, "sparse": self.sparse, "is_sparse": self.is_sparse, "_products": {}}
 
 

@@ -135,7 +135,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
     def _publish(self) -> None:
         result = self._result
         fit = result.fit
-        for name in ("random_sd_", "random_effects_", "deviance_", "null_deviance_"):
+        for name in ("random_sd_", "deviance_", "null_deviance_"):
             self.__dict__.pop(name, None)
         for prefix, span, matrix in zip(("", "zero_"), fit.spans, result.matrices, strict=False):
             skip, coefficients = int(matrix.has_intercept), fit.params[span]
@@ -148,8 +148,15 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         if fit.deviances is not None:
             self.deviance_, self.null_deviance_ = fit.deviances.residual, fit.deviances.null
         if fit.effects is not None:
-            groups = pd.Index(self._reader.levels["random_intercept"], name=result.group)
-            self.random_sd_, self.random_effects_ = fit.random_sd, pd.Series(fit.effects, groups, name="intercept")
+            self.random_sd_ = fit.random_sd
+
+    @property
+    def random_effects_(self) -> pd.Series:
+        """Each group's conditional mode. Built on demand, so that a stored model holds nothing of pandas."""
+        if self._result.fit.effects is None:
+            raise AttributeError("Only a model with random_intercept has random_effects_.")
+        groups = pd.Index(self._reader.levels["random_intercept"], name=self._result.group)
+        return pd.Series(self._result.fit.effects, groups, name="intercept")
 
     def _report(self, fractional: int) -> None:
         fit = self._result.fit

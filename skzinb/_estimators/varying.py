@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,27 +11,23 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
-from skzinb._core.linalg import solve_positive, whiten
 from skzinb._core.options import check_choice, check_level
 from skzinb._core.threads import numerics
 from skzinb._estimators.reading import fingerprint, same_fingerprint
-from skzinb._estimators.varying_reading import VaryingReader
+from skzinb._estimators.varying_reading import VaryingReader, time_bases
 from skzinb._estimators.varying_summary import summarise
 from skzinb._features.factors import recode
-from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
-from skzinb._features.splines import SplineOptions, place_knots
+from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
 from skzinb._features.vectors import read_vector, recall_columns, refuse_leak, remember_columns, response_name
 from skzinb._report.covariance import Covariance
 from skzinb._report.summary import Summary
 from skzinb._solver.mixed import Subjects
 from skzinb._solver.rows import Block
-from skzinb._solver.selection import Aliased, Candidate, Components, Selection, best_strength, gaussian_loglik
+from skzinb._solver.selection import Aliased, Candidate, Components, Selection, best_strength, choose, gaussian_loglik
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
-
-_MOST_KNOTS = 30
 
 
 class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
@@ -167,14 +161,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         linear, random = (ModelMatrix.learn(own, sample, options, free) for own in (self.linear, self.random))
         if any(term.is_curve for matrix in (linear, varying, random) for term in matrix.terms):
             raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
-        times = table.numbers(time)
-        distinct = len(np.unique(times))
-        options = replace(options, degree=max(min(self.degree, distinct - 1), 1))
-        tuned = isinstance(self.n_knots, str) and isinstance(self.knots, str)
-        for count in range(2, max(min(_MOST_KNOTS, distinct + 1 - options.degree), 2) + 1) if tuned else [self.n_knots]:
-            basis = place_knots(
-                f"A curve in {time!r}", times, None, replace(options, n_knots=count), 1, penalised=False
-            )
+        for basis in time_bases(time, table.numbers(time), options):
             yield VaryingReader(linear, varying, random, time, subject, basis)
 
     def _method(self, subjects: Subjects, scale: Array) -> Any:
@@ -205,52 +192,37 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         """
         self._check_options()
         table = Table(X)
-        values, best, worse = read_vector(y, "y", table), None, 0
+        values, sample = read_vector(y, "y", table), Sample(table)
         if table.n_rows < 2:
             raise ValueError(f"X has {table.n_rows} sample(s), too few to fit.")
-        sample = Sample(table)
         with numerics():
-            for reader in self._readers(sample):
-                if best is None:
-                    refuse_leak(y, values, table, reader.linear.variables | reader.varying.variables)
-                    labels, subjects, scale = _subjects(reader, sample)
-                    method = self._method(subjects, scale)
-                penalised = self.penalty is not None and len(reader.widths) > 1
-                strengths = (
-                    None if penalised and self.lam is None else np.array([self.lam if penalised else 0.0], float)
-                )
-                try:
-                    candidate = Candidate(reader.design(table).dense, values, reader.widths, subjects, method)
-                except Aliased as error:
-                    if best is not None:
-                        break
-                    raise _aliasing_error(reader, error.block) from None
-                path = candidate.tune(strengths, self.criterion)
-                worse = 0 if best is None or path[1].min() < best[2][1].min() else worse + 1
-                best = best if worse else (reader, candidate, path)
-                if worse == 2:
-                    break
-            assert best is not None
-            reader, candidate, path = best
-            strengths, scores, path_params = candidate.retune(path, self.criterion)
+            readers = list(self._readers(sample))
+            first = readers[0]
+            refuse_leak(y, values, table, first.linear.variables | first.varying.variables)
+            labels, subjects, self._scale = first.subjects(sample)
+            method, fixed = self._method(subjects, self._scale), self.lam
+            if self.penalty is None or len(first.widths) == 1:
+                fixed = 0.0
+            candidates = (Candidate(own.design(table).dense, values, own.widths, subjects, method) for own in readers)
+            try:
+                position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
+            except Aliased as error:
+                raise first.aliasing_error(error.block) from None
             at = best_strength(scores)
-            selection = candidate.finish(strengths[at], path_params[at])
-            self._reader, self._scale, self.lam_ = reader, scale, float(strengths[at])
+            self._reader = reader = readers[position]
+            self.lam_ = float(strengths[at])
+            selection = candidate.finish(self.lam_, path_params[at])
             self._publish(selection, labels, estimated=not isinstance(method, Components), n=table.n_rows)
             self._fingerprint = fingerprint(self._block(table, values))
         sizes = np.sqrt(path_params**2 @ np.eye(len(reader.widths))[candidate.blocks])[:, 1:]
-        self.path_ = pd.DataFrame(
-            np.column_stack([scores, sizes]),
-            pd.Index(strengths, name="lam"),
-            ["criterion", *reader.linear_names, *reader.varying_names],
-        )
+        self._path = strengths, np.column_stack([scores, sizes])
         self._response = response_name(y)
         remember_columns(self, table)
         self._report(subjects)
         return self
 
     def _publish(self, selection: Selection, labels: list[Any], *, estimated: bool, n: int) -> None:
-        reader, components, scale = self._reader, selection.components, self._scale
+        reader, components = self._reader, selection.components
         self._components, self._n = components, n
         self._params = selection.combinations @ selection.params * np.repeat(selection.kept, reader.widths)
         count = len(selection.effects)
@@ -262,24 +234,35 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             self._covariance = Covariance(selection.model_covariance, selection.combinations)
         names, start = [*reader.linear_names, *reader.varying_names], reader.widths[0]
         self.selected_ = [name for name, kept in zip(names, selection.kept[1:], strict=True) if kept]
-        self.coef_, self.coef_names_ = (
-            self._params[start : start + len(reader.linear_names)] + 0.0,
-            np.array(reader.linear_names, object),
-        )
+        self.coef_ = self._params[start : start + len(reader.linear_names)] + 0.0
+        self.coef_names_ = np.array(reader.linear_names, object)
         self.intercept_ = float(self._params[0]) if start and not reader.varying.has_intercept else 0.0
-        random = reader.random.names
-        self.random_covariance_ = pd.DataFrame(scale @ components.ratio @ scale.T * components.variance, random, random)
-        effects = selection.effects[: len(labels)] @ scale.T
-        self.random_effects_ = pd.DataFrame(effects, pd.Index(labels, name=reader.subject), random)
-        self.dispersion_, self.n_knots_, self.loglik_ = (
-            float(components.variance),
-            len(reader.basis.knots),
-            selection.loglik,
-        )
+        self._labels, self._effects = labels, selection.effects[: len(labels)] @ self._scale.T
+        self.dispersion_, self.loglik_ = float(components.variance), selection.loglik
+        self.n_knots_ = len(reader.basis.knots)
         has_d = reader.subject is not None and self.variance_components != "independence"
-        self.df_ = selection.n_params + estimated * (1 + has_d * len(random) * (len(random) + 1) // 2)
+        self.df_ = selection.n_params + estimated * (1 + has_d * reader.random.width * (reader.random.width + 1) // 2)
         self.aic_, self.bic_ = (-2 * self.loglik_ + charge * self.df_ for charge in (2, float(np.log(n))))
         self.converged_, self.n_iter_ = selection.converged, selection.n_iter
+
+    # The frames are built on demand, so that a stored model does not depend on pandas' internals.
+    @property
+    def path_(self) -> pd.DataFrame:
+        """For each λ tried, the criterion and each term's root mean square."""
+        (strengths, values), reader = self._path, self._reader
+        columns = ["criterion", *reader.linear_names, *reader.varying_names]
+        return pd.DataFrame(values, pd.Index(strengths, name="lam"), columns)
+
+    @property
+    def random_covariance_(self) -> pd.DataFrame:
+        """The covariance D of the random effects."""
+        names, components = self._reader.random.names, self._components
+        return pd.DataFrame(self._scale @ components.ratio @ self._scale.T * components.variance, names, names)
+
+    @property
+    def random_effects_(self) -> pd.DataFrame:
+        """Each subject's predicted random effects."""
+        return pd.DataFrame(self._effects, pd.Index(self._labels, name=self._reader.subject), self._reader.random.names)
 
     def _report(self, subjects: Subjects) -> None:
         estimated = isinstance(self.variance_components, str) and self.variance_components != "independence"
@@ -315,10 +298,8 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         mean = reader.design(table).dot(self._params[None])[0]
         if reader.subject is None:
             return mean
-        codes = recode(table.labels(table.resolve(reader.subject, "subject column")), self.random_effects_.index)
-        return mean + (codes >= 0) * np.vecdot(
-            reader.random.build(table).toarray(), self.random_effects_.to_numpy()[codes]
-        )
+        codes = recode(table.labels(table.resolve(reader.subject, "subject column")), self._labels)
+        return mean + (codes >= 0) * np.vecdot(reader.random.build(table).toarray(), self._effects[codes])
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """Summarise the fit.
@@ -364,37 +345,15 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         """Return the mean log-likelihood, with each subject as a unit, and the mean squared error."""
         table = self._table(X)
         values = read_vector(y, "y", table)
-        subjects = _subjects(self._reader, Sample(table), self._scale)[1]
+        subjects = self._reader.subjects(Sample(table), self._scale)[1]
         residuals = values - self._reader.design(table).dot(self._params[None])[0]
         loglik = gaussian_loglik(subjects, self._components, residuals)
         return loglik / len(values), float(np.mean((values - self.predict(table)) ** 2))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "path_")
+        return hasattr(self, "_path")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _subjects(reader: VaryingReader, sample: Sample, scale: Array | None = None) -> tuple[list[Any], Subjects, Array]:
-    """Return the subjects' labels, their rows with W made orthonormal, and the matrix that did that."""
-    table = sample.table
-    labels = [] if reader.subject is None else sort_levels(sample.levels(ast.Name(reader.subject), {}))
-    codes = np.arange(table.n_rows) if reader.subject is None else recode(table.labels(reader.subject), labels)
-    random = reader.random.build(table).toarray()
-    if scale is None:
-        gram = random.T @ random / len(random)
-        if len(labels) == 1 or not (solve_positive(gram[None], np.diag(gram.diagonal()))[0].diagonal() < 1e12).all():
-            raise ValueError("Random effects need two or more subjects, and columns in random= that are not aliased.")
-        scale = whiten(gram)
-    return labels, Subjects(codes, scale.T @ random.T), scale
-
-
-def _aliasing_error(reader: VaryingReader, block: int) -> ValueError:
-    name = ["the baseline", *map(repr, reader.linear_names), *map(repr, reader.varying_names)][block]
-    return ValueError(
-        f"The data do not determine the coefficient of {name}: it is constant, a combination of other terms or a "
-        f"function of {reader.time!r}, or there are too few rows for the knots. Drop it, or lower n_knots or degree."
-    )

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import ast
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design
+from skzinb._core.linalg import solve_positive, whiten
+from skzinb._features.factors import recode
+from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
-from skzinb._features.splines import Basis
+from skzinb._features.sample import Sample
+from skzinb._features.splines import Basis, SplineOptions, place_knots
 from skzinb._features.table import Table
+from skzinb._solver.mixed import Subjects
+
+_KNOT_COUNTS = (2, 3, 4, 6, 10, 15, 22, 30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,3 +73,37 @@ class VaryingReader:
             out[name] = np.zeros((len(times), sum(self.widths)))
             out[name][:, columns] = self.basis(times).T
         return out
+
+    def subjects(self, sample: Sample, scale: Array | None = None) -> tuple[list[Any], Subjects, Array]:
+        """Return the subjects' labels, their rows with W made orthonormal, and the matrix that did that."""
+        table = sample.table
+        labels = [] if self.subject is None else sort_levels(sample.levels(ast.Name(self.subject), {}))
+        codes = np.arange(table.n_rows) if self.subject is None else recode(table.labels(self.subject), labels)
+        random = self.random.build(table).toarray()
+        if scale is None:
+            gram = random.T @ random / len(random)
+            if (
+                len(labels) == 1
+                or not (solve_positive(gram[None], np.diag(gram.diagonal()))[0].diagonal() < 1e12).all()
+            ):
+                raise ValueError("Random effects need two or more subjects, and no aliased column in random=.")
+            scale = whiten(gram)
+        return labels, Subjects(codes, scale.T @ random.T), scale
+
+    def aliasing_error(self, block: int) -> ValueError:
+        name = ["the baseline", *map(repr, self.linear_names), *map(repr, self.varying_names)][block]
+        return ValueError(
+            f"The data do not determine the coefficient of {name}: it is constant, a combination of other terms or "
+            f"a function of {self.time!r}, or there are too few rows. Drop it, or lower n_knots or degree."
+        )
+
+
+def time_bases(name: str, times: Array, options: SplineOptions) -> list[Basis]:
+    """Return the bases to choose among: one if the knots are given, else those that the times can support."""
+    distinct = len(np.unique(times))
+    options = replace(options, degree=max(min(options.degree, distinct - 1), 1))
+    counts = [options.n_knots]
+    if isinstance(options.n_knots, str) and isinstance(options.knots, str):
+        counts = [count for count in _KNOT_COUNTS if count <= max(distinct + 1 - options.degree, 2)]
+    subject = f"A curve in {name!r}"
+    return [place_knots(subject, times, None, replace(options, n_knots=own), 1, penalised=False) for own in counts]

@@ -214,7 +214,9 @@ class FactorLearner:
         kind = "number" if name is None else self.sample.table.kind(name)
         levels = self.sample.levels(inner, self.scalings)
         levels = levels if kind == "category" else sort_levels(levels)
-        check_levels(name or text, levels, self.sample.n, kind=kind, declared=inner is not node)
+        check_levels(
+            name or text, levels, max(self.sample.n, self.sample.n_rows), kind=kind, declared=inner is not node
+        )
         if isinstance(node, ast.Call) and inner is not node and (reference := _reference(text, node)) is not None:
             if reference not in levels:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")

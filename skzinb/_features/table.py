@@ -15,6 +15,7 @@ from sklearn.utils import check_array
 
 from skzinb._core import Array
 from skzinb._core.options import listing, suggestion
+from skzinb._core.threads import thread_map
 
 Kind = Literal["number", "text", "category", "date"]
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -85,6 +86,14 @@ def numbers_of(series: pd.Series, subject: str) -> Array:
             "Convert it with pandas.to_numeric, or read the file with the right decimal=, thousands= and na_values=."
         )
     return series.to_numpy(float, na_value=np.nan)
+
+
+def _as_slice(positions: list[int]) -> Any:
+    """Return consecutive positions as a slice, which NumPy copies without gathering."""
+    first = positions[0]
+    return (
+        slice(first, first + len(positions)) if positions == list(range(first, first + len(positions))) else positions
+    )
 
 
 class Table:
@@ -204,14 +213,20 @@ class Table:
             for name, row in zip(names, at, strict=True):
                 out[row] = self.numbers(name)
             return
-        columns = [self._positions[self.resolve(name)] for name in names]
+        columns, rows = _as_slice([self._positions[self.resolve(name)] for name in names]), _as_slice(at.tolist())
         # Transposing in cache-sized pieces is several times quicker than column by column.
-        step = max(64, 2**15 // self._matrix.shape[1])
-        for start in range(0, self.n_rows, step):
-            piece = self._matrix[start : start + step].T[columns]
-            out[at, start : start + step] = piece
-            if not np.isfinite(piece).all():
-                self.numbers(names[np.isfinite(piece).all(axis=1).argmin()])
+        step = max(64, 2**16 // self._matrix.shape[1])
+
+        def copy_piece(start: int) -> bool:
+            piece = self._matrix[start : start + step, columns]
+            out[rows, start : start + step] = piece.T
+            return bool(np.isfinite(piece).all())
+
+        starts = range(0, self.n_rows, step)
+        finite = list(thread_map(copy_piece, starts)) if len(starts) > 8 else [copy_piece(start) for start in starts]
+        if not all(finite):
+            for name in names:
+                self.numbers(name)
 
     def sparse_numbers(self, names: list[str]) -> Any:
         """Return numeric columns as a sparse matrix."""

@@ -38,7 +38,7 @@ class Totals:
     Attributes
     ----------
     n_rows, n : int, float
-        Rows, and observations counting ``frequency``.
+        Rows, and observations counting ``frequency`` (on average, in a stack of resamples).
     log_weights : float
         The sum of the log prior weights.
     weight, response, zeros, size : ndarray
@@ -87,10 +87,11 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
     constant = np.zeros(1) if family.is_count else block.total(family.constant(y, block.trials))
     sums = [block.total(values) for values in (np.ones(y.shape), y, y == 0, row_sizes(family, block)[None])]
     log_weights = 0.0 if block.weights is None else frequency @ np.log(block.prior_weights)
+    n = frequency.sum() if block.repeats is None else (block.repeats @ frequency).mean()
     tables = [_tabulate(y, block.stack_weights())] if family.is_count else []
     return (
         block.n_rows,
-        frequency.sum(),
+        n,
         block.offsets[0] is not None,
         log_weights,
         np.array(np.broadcast_arrays(*sums, constant), float),

@@ -115,12 +115,8 @@ def maximise(
             striding = moved[tail]
             stretch[striding] = np.where(decrement[striding] < 0.05 * unit[striding], 7, 2.5)
         radius[moved] = np.maximum(radius[moved], 2.5 * length[moved])
-        params[moved], value[moved], gradient[moved], information[moved] = (
-            trial,
-            new_value,
-            new_gradient,
-            new_information,
-        )
+        params[moved], value[moved] = trial, new_value
+        gradient[moved], information[moved] = new_gradient, new_information
 
     return Solution(params, value, information, converged, np.maximum(n_iter, 1))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -16,6 +18,8 @@ from skzinb._solver.mixed import CrossProducts, Subjects, by_likelihood, by_mome
 from skzinb._solver.scad import ScadProblem
 
 _PATH_LENGTH = 40
+# A wiggly curve gains nothing from its first few knots.
+_PATIENCE = 4
 _MAX_ITER = 200_000
 # Strengths, their criteria and their parameters.
 Path = tuple[Array, Array, Array]
@@ -111,11 +115,6 @@ class Candidate:
             return Components(*by_moments(products, tolerance))
         return Components(*by_likelihood(products, tolerance, restricted=self.method == "reml"))
 
-    def retune(self, path: Path, criterion: str) -> Path:
-        """Tune again under the variance components of the chosen model, which are less noisy than the full one's."""
-        strengths, scores, params = path
-        return path if len(strengths) == 1 else self.tune(None, criterion, self.active(params[best_strength(scores)]))
-
     def tune(self, strengths: Array | None, criterion: str, basis: Array | None = None) -> Path:
         """Score some strengths, by default a whole path, under the variance components of the ``basis`` columns."""
         model = Weighted(self, self.components(np.ones(len(self.blocks), bool) if basis is None else basis, 1e-2))
@@ -186,6 +185,24 @@ class Candidate:
             converged=model.components.converged and n_iter < _MAX_ITER,
             n_iter=total,
         )
+
+
+def choose(candidates: Iterator[Candidate], strength: float | None, criterion: str) -> tuple[int, Candidate, Path]:
+    """Return the best of ever larger candidates, with its position and path. ``strength`` fixes λ."""
+    strengths, first = None if strength is None else np.array([strength], float), next(candidates)
+    position, best, path = 0, first, first.tune(strengths, criterion)
+    # A design that the data cannot support ends the search.
+    with suppress(Aliased):
+        for at, candidate in enumerate(candidates, 1):
+            own = candidate.tune(strengths, criterion)
+            if own[1].min() < path[1].min():
+                position, best, path = at, candidate, own
+            elif at - position == _PATIENCE:
+                break
+    if strength is None:
+        # The chosen model's variance components are less noisy than the full one's.
+        path = best.tune(None, criterion, best.active(path[2][best_strength(path[1])]))
+    return position, best, path
 
 
 def best_strength(scores: Array) -> int:

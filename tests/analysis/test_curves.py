@@ -63,9 +63,12 @@ def test_a_shift_is_unequal_but_parallel(method):
 
 
 @pytest.mark.parametrize("method", ["parametric", "relabel", "bootstrap"])
-def test_the_null_distribution_of_a_shift_is_half_normal(method):
-    model = sz.ZINBMarginalRegressor("sugar + age_group", "hygiene").fit(X, y)
-    null = run(model, by="age_group", statistic="sup", method=method, n_resamples=600).null_distribution
+@pytest.mark.parametrize("gaussian", [False, True])
+def test_the_null_distribution_of_a_shift_is_half_normal(method, gaussian):
+    model = (
+        sz.GLMRegressor("sugar + age_group") if gaussian else sz.ZINBMarginalRegressor("sugar + age_group", "hygiene")
+    )
+    null = run(model.fit(X, y), by="age_group", statistic="sup", method=method, n_resamples=600).null_distribution
     assert stats.kstest(null, stats.halfnorm.cdf).pvalue > 0.01
 
 

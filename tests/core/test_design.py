@@ -38,6 +38,28 @@ def test_products_equal_the_dense_ones(mask, right_mask, stack):
         assert_allclose(ours, expected, atol=1e-12)
 
 
+def test_cached_products_belong_to_their_partner():
+    rng = np.random.default_rng(0)
+    (design, X), weights = design_and_array(rng, [0, 0]), rng.random((9, 30))
+    for _ in range(20):
+        Z = rng.normal(size=(2, 30))
+        assert_allclose(design.cross(Design(Z), weights), np.einsum("sn,ni,jn->sij", weights, X, Z))
+
+
+def test_a_diagonal_block_is_eliminated_exactly():
+    rng = np.random.default_rng(0)
+    X = np.hstack(
+        [
+            rng.normal(size=(900, 3)),
+            np.eye(4)[rng.integers(4, size=900), 1:],
+            np.eye(200)[np.arange(900) % 200],
+            rng.normal(size=(900, 1)),
+        ]
+    )
+    assert_allclose(solve_positive((X.T @ X)[None], np.eye(207))[0], np.linalg.inv(X.T @ X), atol=1e-12)
+    assert np.isnan(solve_positive((X.T @ X - 4.5 * np.eye(207))[None], np.eye(207))).all()
+
+
 @pytest.mark.parametrize("stack", [2, 20])
 def test_one_indefinite_system_leaves_the_others_alone(stack):
     matrices = np.tile(2 * np.eye(2), (stack, 1, 1))

@@ -160,6 +160,15 @@ def test_a_search_over_subjects(scoring):
     assert sz.neg_bic_scorer(search, X, y) == -search.best_estimator_.bic_
 
 
+def test_a_wiggly_baseline_gets_its_knots():
+    wave = 2 * np.sin(8 * np.pi * X["t"])
+    noise = np.random.default_rng(0).normal(size=250)
+    fitted = sz.VaryingCoefficientRegressor([], None, "t", "subject").fit(
+        X, wave + noise[:200] + noise[200:][X["subject"]]
+    )
+    assert fitted.n_knots_ >= 10
+
+
 def test_messages():
     with pytest.raises(ValueError, match="coefficient of 'z1'"):
         sz.VaryingCoefficientRegressor("z1", "z1", "t", "subject").fit(X, y)
