@@ -40,7 +40,7 @@ def p_values(seed, model, difference, share, tests):
 
 
 if __name__ == "__main__":
-    count = replicates_argument(__doc__, 600)
+    count = replicates_argument(__doc__, 400)
     print(f"Rejections at the 5% level in {count} data sets of 874 rows")
     for name, setting in SETTINGS.items():
         runs = replicate(p_values, count, *setting)

@@ -174,7 +174,7 @@ def test_quantile_residuals_and_prediction_intervals_of_a_true_model(model):
     limits = model.predict_interval(X, kind="prediction", level=0.8)
     covered = ((limits["ci_low"] <= simulated) & (simulated <= limits["ci_high"])).mean()
     assert 0.77 < covered < (0.84 if model.family == "gamma" else 0.97)
-    assert sz.influence(model, X, simulated).filter(like="leverage").sum(axis=None) == pytest.approx(
+    assert sz.influence(model, X, simulated).filter(like="leverage").to_numpy().sum() == pytest.approx(
         6 * (1 + hasattr(model, "zero"))
     )
 
