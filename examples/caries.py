@@ -5,6 +5,7 @@ sugar_g; for --survey also stratum, psu and wt_diet_2yr, as in NHANES.
 """
 
 import argparse
+import csv
 import sys
 
 import matplotlib.pyplot as plt
@@ -20,14 +21,19 @@ DESIGN = {"strata": "stratum", "cluster": "psu", "weights": "wt_diet_2yr"}
 
 def read_children(options):
     data = pd.read_csv(
-        options.csv, sep=options.sep, decimal=options.decimal, encoding=options.encoding, skipinitialspace=True
+        options.csv,
+        sep=options.sep,
+        engine="python",
+        decimal=options.decimal,
+        encoding=options.encoding,
+        skipinitialspace=True,
     )
     data.columns = data.columns.str.strip().str.lower()
     needed = ["dft", "age_years", "poverty_ratio", "sugar_g", *(DESIGN.values() if options.survey else ())]
     if absent := [name for name in needed if name not in data]:
         raise ValueError(
             f"The first line has no column {', '.join(absent)}; it reads {list(data.columns)[:3]}. It must be the "
-            "header: remove any title above it, and pass --sep if the separator is not a comma."
+            "header: remove any title above it, or name the separator with --sep."
         )
     data = data[needed].dropna(how="all")
     for name, column in data.items():
@@ -87,7 +93,7 @@ def analyse(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?")
-    parser.add_argument("--sep", default=",")
+    parser.add_argument("--sep", help="by default pandas reads it off the first line")
     parser.add_argument("--decimal", default=".")
     parser.add_argument("--encoding", default="utf-8-sig")
     parser.add_argument("--survey", action="store_true", help="use the survey design")
@@ -100,7 +106,7 @@ if __name__ == "__main__":
         analyse(arguments)
     except UnicodeError:
         sys.exit(f"{arguments.csv} is not {arguments.encoding} text. Save it as CSV UTF-8, or pass --encoding.")
-    except pd.errors.ParserError as error:
-        sys.exit(f"{str(error).strip()}. Remove any title or notes, and pass --sep if the separator is not a comma.")
+    except (pd.errors.ParserError, csv.Error) as error:
+        sys.exit(f"{str(error).strip()}. Remove any title or notes, or name the separator with --sep.")
     except (OSError, ValueError) as error:
         sys.exit(str(error))

@@ -68,8 +68,9 @@ def test_examples(name, words, monkeypatch, tmp_path, capsys):
     ("options", "outcome"),
     [
         ({"encoding": "utf-8-sig", "lineterminator": "\r\n"}, None),
-        ({"sep": ";", "decimal": ","}, "--sep"),
-        ({"decimal": ","}, "--decimal"),
+        ({"sep": ";"}, None),
+        ({"header": False}, "must be the header"),
+        ({"sep": ";", "decimal": ","}, "--decimal"),
         ({"encoding": "utf-16"}, "--encoding"),
         ({"na_rep": "refused"}, "'poverty_ratio' holds the text 'refused'"),
     ],
