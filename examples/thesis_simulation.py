@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from studies import replicate, replicates_argument, thesis_model
+from scipy.special import logit
+from studies import GRID, TRUE_CURVES, replicate, replicates_argument, thesis_model
 
 import skzinb as sz
 
@@ -22,34 +23,42 @@ WORKING_MODELS = {
 }
 
 
-def estimates(seed, n, curves):
-    model = thesis_model(*curves).fit(*sz.datasets.make_marginal_zinb(n, random_state=[n, seed]))
-    table = model.summary().table
-    return [*table.loc[table["term"].isin(["x1", "x2", "x3", "z1", "z2", "alpha"]), "estimate"], model.aic_]
+# The rows at which the linear terms vanish, leaving the curves.
+ON_GRID = pd.DataFrame({"s": np.tile(GRID, 2), "group": np.repeat([0, 1], len(GRID))}).assign(
+    x1=0, x2=0, x3=0, z1=0, z2=0
+)
+
+
+def fit(seed, n, curves):
+    return thesis_model(*curves).fit(*sz.datasets.make_marginal_zinb(n, random_state=[n, seed]))
+
+
+def estimates(seed, n):
+    table = fit(seed, n, (SPLINE, SPLINE)).summary().table
+    return table.loc[table["term"].isin(["x1", "x2", "x3", "z1", "z2", "alpha"]), "estimate"].to_numpy()
+
+
+def curve_errors(seed, curves):
+    distribution = fit(seed, 2000, curves).predict_distribution(ON_GRID)
+    fitted = np.concatenate([np.log(distribution.mean()), logit(distribution.structural_zero_probability)])
+    return fitted.reshape(4, -1) - TRUE_CURVES
 
 
 if __name__ == "__main__":
     count, table = replicates_argument(__doc__, 1000), {}
-    runs = {n: replicate(estimates, count, n, (SPLINE, SPLINE)) for n in PRINTED}
-    for n, run in runs.items():
-        if (separated := np.isnan(run).any(axis=1)).any():
-            print(f"n = {n}: in {separated.sum()} replicates the maximum is a step in pi; they are left out")
-        errors = run[~separated, :-1] - TRUTH
-        table[n, "skzinb"], table[n, "printed"] = [*(errors**2).mean(axis=0), errors[:, -1].mean()], PRINTED[n]
+    for n, printed in PRINTED.items():
+        errors = replicate(estimates, count, n) - TRUTH
+        if (separated := np.isnan(errors).any(axis=1)).any():
+            print(f"n = {n}: left out {separated.sum()} of the replicates, whose maximum is a step in pi")
+        errors = errors[~separated]
+        table[n, "skzinb"], table[n, "printed"] = [*(errors**2).mean(axis=0), errors[:, -1].mean()], printed
     print(f"Mean squared errors, {count} replicates")
     print(pd.DataFrame(table, [*NAMES, "bias of alpha"]).T.round(3).to_string())
 
-    runs = {
-        name: runs[1000] if curves == (SPLINE, SPLINE) else replicate(estimates, count, 1000, curves)
-        for name, curves in WORKING_MODELS.items()
-    }
-    for title, summary in (("Bias", lambda errors: errors), ("Mean squared error", np.square)):
-        table = {name: np.nanmean(summary(run[:, :-1] - TRUTH), axis=0) for name, run in runs.items()}
-        print(
-            f"\n{title} of the four working models, n = 1000",
-            pd.DataFrame(table, NAMES).T.round(3).to_string(),
-            sep="\n",
-        )
-    print(
-        "\nMean AIC", pd.Series({name: run[:, -1].mean() for name, run in runs.items()}).round(1).to_string(), sep="\n"
-    )
+    count, table = max(count // 4, 2), {}
+    for name, curves in WORKING_MODELS.items():
+        errors = replicate(curve_errors, count, curves)
+        table["squared bias", name] = np.trapezoid(errors.mean(axis=0) ** 2, GRID)
+        table["mean squared error", name] = np.trapezoid((errors**2).mean(axis=0), GRID)
+    print(f"\nIntegrated errors of the four working models' curves, n = 2000, {count} replicates")
+    print(pd.DataFrame(table, ["g0", "g1", "h0", "h1"]).T.sort_index().round(3).to_string())

@@ -12,7 +12,7 @@ from skzinb._core import Array
 from skzinb._families import Derivatives, Family
 from skzinb._solver.likelihood import Likelihood, Totals, assemble
 from skzinb._solver.objective import Evaluation
-from skzinb._solver.rows import Block, Rows, of_owners
+from skzinb._solver.rows import TILE, Block, Rows, of_owners
 
 NODE_COUNTS = (11, 25, 61, 151)
 
@@ -101,6 +101,10 @@ class GroupedLikelihood(Likelihood):
 
     def _tile_size(self, block: Block) -> int:
         return 1
+
+    def _worth_threads(self, block: Block) -> bool:
+        # On small arrays, threads only fight over the GIL.
+        return block.n_rows * self.n_nodes >= TILE // 2
 
     def _tile_sums(self, block: Block, params: Array, owners: Array) -> Evaluation:
         grouping, found = Grouping(block), self.posterior(block, params, owners)

@@ -169,12 +169,16 @@ class Likelihood(Objective):
     def _tile_size(self, block: Block) -> int:
         return max(1, TILE // block.n_rows)
 
+    def _worth_threads(self, block: Block) -> bool:
+        return True
+
     def _block_sums(self, params: Array, owners: Array, block: Block) -> Evaluation:
         count = -(-len(params) // self._tile_size(block))
         if count == 1:
             return self._tile_sums(block, params, owners)
         tiles = np.array_split(np.arange(len(params)), count)
-        sums = thread_map(lambda tile: self._tile_sums(block, params[tile], owners[tile]), tiles)
+        apply = thread_map if self._worth_threads(block) else map
+        sums = apply(lambda tile: self._tile_sums(block, params[tile], owners[tile]), tiles)
         value, gradient, information = map(np.concatenate, zip(*sums, strict=True))
         return value, gradient, information
 

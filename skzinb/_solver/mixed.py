@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.design import Design
 from skzinb._solver.newton import maximise
 from skzinb._solver.objective import Evaluation, Objective
 
@@ -30,7 +29,8 @@ class Subjects:
 
     def sums(self, columns: Array) -> Array:
         """Return each subject's W'C, with shape (subjects, q, columns)."""
-        return np.ascontiguousarray(Design(columns).group_sums(self.random, self.codes, len(self.sizes)).swapaxes(0, 1))
+        sums = [[np.bincount(self.codes, own * column) for column in columns] for own in self.random]
+        return np.ascontiguousarray(np.moveaxis(np.array(sums), 2, 0))
 
     @cached_property
     def gram(self) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +22,7 @@ _PATH_LENGTH = 40
 # A wiggly curve gains nothing from its first few knots.
 _PATIENCE = 4
 _MAX_ITER = 200_000
+_ROWS_AT_ONCE = 8192
 # Strengths, their criteria and their parameters.
 Path = tuple[Array, Array, Array]
 
@@ -81,15 +83,22 @@ class Candidate:
         shift = np.eye(len(rows))
         if free:
             shift[:free, free:] = -solve_positive((rows[:free] @ rows[:free].T)[None], rows[:free] @ rows[free:].T)[0]
-            rows[free:] += shift[:free, free:].T @ rows[:free]
+            for start in range(0, self.n, _ROWS_AT_ONCE):
+                piece = rows[:, start : start + _ROWS_AT_ONCE]
+                piece[free:] += shift[:free, free:].T @ piece[:free]
         gram = np.dot(rows, rows.T)
         self._check_rank(gram[:-1, :-1], squares[:-1])
         edges = np.cumsum([0, *widths])
         scales = [whiten(gram[a:b, a:b] / self.n) for a, b in pairwise(edges)]
         scale = block_diagonal([*scales, np.ones((1, 1))])
-        self.rows = scale.T @ rows
+        self._unscaled, self._scale = rows, scale
         self.combinations, self.origin = (shift @ scale)[:-1, :-1], -shift[:-1, -1]
-        self.products = CrossProducts(subjects, scale.T @ gram @ scale, subjects.sums(self.rows))
+        self.products = CrossProducts(subjects, scale.T @ gram @ scale, subjects.sums(rows) @ scale)
+
+    @cached_property
+    def rows(self) -> Array:
+        """The working columns and y, which a candidate that loses on BIC never needs."""
+        return self._scale.T @ self._unscaled
 
     def _check_rank(self, gram: Array, squares: Array) -> None:
         factor, failure = lapack.dpotrf(np.nan_to_num(gram), lower=1)
