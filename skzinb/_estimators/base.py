@@ -84,7 +84,10 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
         reader = self._learn(family, roles, source.sample)
         if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
-            raise ValueError(f"random_intercept={roles.random_intercept!r} needs at least two groups.")
+            raise ValueError(
+                f"random_intercept={roles.random_intercept!r} needs two or more groups, and has one in "
+                f"{source.sample.n_rows} sample(s). Leave it out."
+            )
         rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
         problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes)
         return reader, problem, rows.sum(fingerprint)

@@ -42,8 +42,8 @@ _SECTIONS = {
     max_iter : int, default=200
         The most Newton steps from any one start.""",
     "n_starts": """n_starts : int or "auto", default="auto"
-        Starts of the search for the highest maximum. ``"auto"`` runs a few, and many more unless
-        they agree on a well-determined fit.""",
+        Starts of the search for the highest maximum. ``"auto"`` stops at a first fit that
+        determines the zero part well, and otherwise runs dozens.""",
     "coefficients": """intercept_ : float
         Intercept of the mean part.
     coef_ : ndarray

@@ -204,6 +204,8 @@ class Table:
             else:
                 codes, levels = pd.factorize(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
             refuse_rows(codes < 0, f"Column {name!r}", "is missing (NaN)", "Drop those rows, or give them a level.")
+            if series.dtype.kind == "f":
+                self.numbers(name)  # refuses an infinite label
             self.cache["labels", name] = Labels(codes, levels.tolist())
         return self.cache["labels", name]
 
@@ -237,7 +239,3 @@ class Table:
         if not np.isfinite(matrix.data).all():
             self.numbers(names[matrix.indices[np.isfinite(matrix.data).argmin()]])
         return matrix
-
-    def to_pandas(self) -> pd.DataFrame:
-        """Return the whole table."""
-        return pd.DataFrame({name: self.series(name).array for name in self.names})

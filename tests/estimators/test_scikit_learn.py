@@ -9,6 +9,8 @@ from tests.helpers import COUNT_ESTIMATORS
 ESTIMATORS = [
     *(kind(family=family) for kind in COUNT_ESTIMATORS for family in ("negbin", "poisson")),
     sz.CountGLMRegressor(family="quasipoisson"),
+    sz.CountGLMRegressor(family="poisson", random_intercept=0),
+    sz.ZINBMarginalRegressor(zero="1", family="poisson", random_intercept=0),
     sz.GLMRegressor(),
     sz.GLMRegressor(family="gamma", link="log"),
     sz.SplineFeatures(),

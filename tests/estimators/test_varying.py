@@ -177,6 +177,6 @@ def test_messages():
 
 
 @pytest.mark.filterwarnings("ignore::skzinb.SkzinbWarning")
-@parametrize_with_checks([sz.VaryingCoefficientRegressor(time=0, degree=1)])
+@parametrize_with_checks([sz.VaryingCoefficientRegressor(time=0, subject=-1, degree=1)])
 def test_estimator_checks(estimator, check):
     check(estimator)
