@@ -15,13 +15,13 @@ import pandas as pd
 from skzinb._core import Array
 from skzinb._core.threads import numerics
 from skzinb._estimators.reading import Observations, Reader, Roles, observe
-from skzinb._estimators.sources import NO_ROWS, Source, is_partitioned
+from skzinb._estimators.sources import NO_ROWS, Source
 from skzinb._families import Family
 from skzinb._features.expressions import Scalings, column_name, identity
 from skzinb._features.levels import sort_levels
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis
-from skzinb._features.table import Table
+from skzinb._features.table import Table, is_partitioned
 from skzinb._features.vectors import leak_error
 from skzinb._solver.rows import Block, LocalRows, Rows, add
 

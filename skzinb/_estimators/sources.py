@@ -11,7 +11,7 @@ from skzinb._core import Array
 from skzinb._estimators.reading import Reader, Roles, observe, sorted_by_group
 from skzinb._families import Family
 from skzinb._features.sample import Sample
-from skzinb._features.table import Table
+from skzinb._features.table import Table, is_partitioned
 from skzinb._features.vectors import recall_columns, refuse_leak
 from skzinb._solver.rows import LocalRows, Rows
 
@@ -67,11 +67,6 @@ class InMemory(Source):
         pairs = strata * len(keep) + units
         idle = np.setdiff1d(pairs[strata >= 0], pairs[keep])
         return np.bincount(idle // len(keep), minlength=strata.max() + 1)
-
-
-def is_partitioned(X: Any) -> bool:
-    """Say whether X is a Dask frame, without importing Dask."""
-    return hasattr(X, "map_partitions")
 
 
 def source_of(estimator: Any, family: Family, X: Any, y: Any, sample_weight: Any, roles: Roles | None = None) -> Source:

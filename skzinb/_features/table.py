@@ -42,6 +42,11 @@ def as_series(values: Any) -> Any:
     return series.astype("category") if isinstance(column.dtype, nw.Categorical) else series
 
 
+def is_partitioned(X: Any) -> bool:
+    """Say whether X is a Dask collection, without importing Dask."""
+    return hasattr(type(X), "map_partitions")
+
+
 def kind_of(series: pd.Series) -> Kind:
     """Say what a column holds."""
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -114,8 +119,9 @@ class Table:
         own: list[Any]
         self.cache: dict[Any, Any] = {}
         self.index = X.index if isinstance(X, pd.DataFrame) else None
-        frame: Any = X if isinstance(X, pd.DataFrame | np.ndarray) else nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
+        ready = isinstance(X, pd.DataFrame | np.ndarray) or is_partitioned(X)
+        frame: Any = X if ready else nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame) or is_partitioned(X):
             raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
         if isinstance(frame, pd.DataFrame | nw.DataFrame):
             self._frame, own = frame, frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns
