@@ -37,7 +37,7 @@ def _name_extremes(ax: Any, x: pd.Series, y: pd.Series, size: pd.Series) -> None
 
 
 def _trend(ax: Any, x: pd.Series, y: pd.Series) -> None:
-    """Draw a local mean over the nearest third of the points."""
+    """Draw a running mean, taken twice."""
     order = np.argsort(x.to_numpy())
     points = pd.DataFrame({"x": x.to_numpy()[order], "y": y.to_numpy()[order]})
     window = max(len(points) // 4, 2)
