@@ -12,6 +12,7 @@ import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -51,6 +52,7 @@ def run_r(code):
 
 def send_to_r(frame):
     """Make the frame R's ``d``, with text as factors."""
+    run_r("rm(list = setdiff(ls(), c('input', 'code', 'start'))); gc(); 0")
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "d.csv"), index=False)
         run_r(f'd <- as.data.frame(data.table::fread("{path.as_posix()}", stringsAsFactors = TRUE)); 0')
@@ -67,11 +69,11 @@ def run_python(job):
     return time.perf_counter() - start, float(value) if isinstance(value, float) else np.nan
 
 
-def measure(job, budget=0.5):
-    """Return the median seconds, after a warm-up unless the job is long, and the answer."""
+def measure(job, budget=0.3, hopeless=2.0):
+    """Return the median seconds after a warm-up, or one run's if it took ``hopeless`` seconds, and the answer."""
     run = run_r if isinstance(job, str) else run_python
     seconds, answer = run(job)
-    if seconds < 2:
+    if seconds < hopeless:
         # R compiles a function on its second call.
         seconds = min(seconds, run(job)[0])
         seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 1, 25)))])
@@ -116,7 +118,7 @@ class Cell:
     compare: bool = True
 
 
-def _duration(seconds):
+def duration(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
@@ -124,26 +126,47 @@ def _fastest_peer(cell, answer):
     """Return the fastest peer that reaches our answer, or failing that any: its seconds, name and verdict."""
     slack, timed = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer), []
     for name, job in cell.peers.items():
-        seconds, value = measure(job)
+        # A peer that is far behind another needs no second run.
+        best = min((own[1] for own in timed if not own[0]), default=np.inf) / cell.repeat
+        seconds, value = measure(job, hopeless=min(2, 0.2 + 3 * best))
         gap = value - answer if cell.compare else np.nan
         verdict = "not compared" if np.isnan(gap) else f"no, peer {gap:+.3g}" if abs(gap) > slack else "yes"
         timed += [] if np.isnan(seconds) else [(abs(gap) > slack, seconds * cell.repeat, name, verdict)]
     return min(timed)[1:] if timed else None
 
 
+class Outcome(NamedTuple):
+    seconds: float
+    megabytes: float
+    peer: str = "none"
+    ratio: float = np.nan
+    verdict: str = ""
+    top: str = ""
+
+
+def run(cell):
+    """Time a cell and its peers, and profile it if it is short of 2x."""
+    # BLAS threads spin for a while after a peer's last call, on the cores that we need.
+    time.sleep(0.15)
+    seconds, answer = measure(cell.ours)
+    megabytes = peak_megabytes(cell.ours)
+    if (peer := _fastest_peer(cell, answer)) is None:
+        return Outcome(seconds, megabytes)
+    ratio = peer[0] / seconds
+    return Outcome(seconds, megabytes, peer[1], ratio, peer[2], top_of_profile(cell.ours) if ratio < 2 else "")
+
+
+def times(ratio):
+    """Format a ratio, rounding down so that no miss reads as a hit."""
+    return f"{np.floor(ratio * 10) / 10:.1f}x" if ratio < 10 else f"{int(ratio)}x"
+
+
 def report(cells, only=""):
     """Print a Markdown table with one row for each cell."""
     print("| Job | skzinb | Peak MB | Fastest peer | Ratio | Same answer | Top of profile, if under 2x |")
     print("|:--|--:|--:|:--|--:|:--|:--|")
-    for cell in (cell for cell in cells if only in cell.name):
-        seconds, answer = measure(cell.ours)
-        row = [cell.name, _duration(seconds), f"{peak_megabytes(cell.ours):,.1f}", "none", "", "", ""]
-        if peer := _fastest_peer(cell, answer):
-            ratio = peer[0] / seconds
-            row[3:] = (
-                f"{peer[1]} {_duration(peer[0])}",
-                f"{ratio:.1f}x",
-                peer[2],
-                top_of_profile(cell.ours) if ratio < 2 else "",
-            )
+    for cell in (cell for cell in cells if re.search(only, cell.name)):
+        own = run(cell)
+        peer = (f"{own.peer} {duration(own.ratio * own.seconds)}", times(own.ratio)) if own.verdict else ("none", "")
+        row = cell.name, duration(own.seconds), f"{own.megabytes:,.1f}", *peer, own.verdict, own.top
         print("|", " | ".join(row), "|", flush=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import Cell, run_r, send_to_r
-from matrix import simulate
+from simulated import simulate
 
 import skzinb as sz
 

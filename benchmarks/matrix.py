@@ -1,197 +1,177 @@
 """Every estimator and function, through each interface, at several sizes and shapes."""
 
+import re
 import subprocess
 import sys
-from functools import partial
-from importlib import import_module
+from collections import defaultdict
+from functools import cache, partial
+from importlib.util import find_spec
 
+import functions
+import harness
 import numpy as np
-import pandas as pd
-from harness import Cell, run_r, send_to_r
-from scipy import special
+from contenders import MODELS, RTool, Statsmodels, Tool, glum
+from harness import Cell, duration, send_to_r, times
+from scipy import sparse
+from simulated import simulate
 from sklearn.base import clone
-from sklearn.linear_model import GammaRegressor, LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
 
-NEWTON = {"solver": "newton-cholesky"}
-# Each job's estimator, its response, its family in R, and scikit-learn's estimator.
-GLMS = {
-    "Gaussian": (sz.GLMRegressor, "gaussian", "gaussian", LinearRegression()),
-    "binomial": (
-        partial(sz.GLMRegressor, family="binomial"),
-        "binomial",
-        "binomial",
-        LogisticRegression(C=np.inf, **NEWTON),
-    ),
-    "Gamma": (
-        partial(sz.GLMRegressor, family="gamma", link="log"),
-        "gamma",
-        'Gamma("log")',
-        GammaRegressor(alpha=0, **NEWTON),
-    ),
-    "Poisson": (
-        partial(sz.CountGLMRegressor, family="poisson"),
-        "poisson",
-        "poisson",
-        PoissonRegressor(alpha=0, **NEWTON),
-    ),
-}
+SIZES = (200, 10_000, 1_000_000)
+OPERATIONS = ("fit", "predict", "score", "summary")
+# The models that are timed on the wide, sparse and many-level data too.
+MAIN = ("Gaussian", "Poisson", "NB", "ZINB")
+# The most rows x columns² at which a peer takes seconds rather than minutes. fixest's count leaves categories out.
+REACH = {"R stats": 5e8, "MASS": 5e8, "pscl": 5e7, "glmmTMB": 3e6, "lme4": 5e7, "statsmodels": 5e8, "fixest": 5e8}
 
 
-def simulate(n, numeric, levels, seed):
-    """Return numeric columns x0..., categories g0..., and one response of each kind."""
-    rng = np.random.default_rng([n, numeric, seed])
-    values = rng.normal(size=(n, numeric))
-    data = pd.DataFrame(values).add_prefix("x")
-    eta = 0.8 + values @ np.resize([0.5, -0.4, 0.3], numeric) / np.sqrt(numeric)
-    for k, count in enumerate(levels):
-        codes = rng.permutation(n) % count
-        data[f"g{k}"] = pd.Categorical.from_codes(codes, [f"level{j:04}" for j in range(count)])
-        eta += rng.normal(0, 0.2, count)[codes]
-    negbin = rng.negative_binomial(2, 2 / (2 + np.exp(eta + 0.7)))
-    responses = {"gaussian": eta + rng.normal(size=n), "binomial": 1 * (rng.random(n) < special.expit(eta - 0.8))}
-    responses |= {"gamma": rng.gamma(3, np.exp(eta) / 3), "poisson": rng.poisson(np.exp(eta)), "negbin": negbin}
-    return pd.concat(
-        [data, pd.DataFrame(responses | {"inflated": negbin * (rng.logistic(size=n) > values[:, 0] / 2 - 0.7)})], axis=1
-    )
+class Data:
+    """One frame, which goes to R when a cell first needs it there."""
+
+    def __init__(self, n, numeric, levels, seed):
+        self.frame, self.work = simulate(n, numeric, levels, seed), n * (numeric + sum(levels)) ** 2
+        self.numeric, self.categories = [f"x{j}" for j in range(numeric)], [f"g{j}" for j in range(len(levels))]
+        self.to_r = cache(partial(send_to_r, self.frame))
+
+    def r_tools(self, model, terms, absorbed):
+        tools = {}
+        for name, call in model.r_calls.items():
+            work = len(self.frame) * len(self.numeric) ** 2 if name == "fixest" else self.work
+            if work <= REACH[name] and (len(self.frame) < SIZES[-1] or name == "fixest"):
+                self.to_r()
+                tools[name] = RTool(name, call.format(y=model.response, terms=terms, absorbed=absorbed), model)
+        return tools
 
 
-def first_slope(model, X, y):
-    return lambda: float(np.ravel(model.fit(X, y).coef_)[0])
+def _operations(model, label, operations, wanted, tools):
+    for operation in operations:
+        if wanted(name := f"{model.name} {operation}, {label}"):
+            ours, peers = tools()
+            jobs = {peer: job for peer, tool in peers.items() if (job := tool.job(operation))}
+            yield Cell(name, ours.job(operation), jobs, rtol=0.02, compare=model.same_model)
 
 
-def glum_slope(family, X, y):
-    glum = import_module("glum")
-    return first_slope(glum.GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True), X, y)()
+def _formula_tools(model, data):
+    columns, y = data.numeric + data.categories, data.frame[model.response]
+    terms, X = " + ".join(columns), data.frame[columns + ["subject", "time"] * model.grouped]
+    absorbed = " | ".join(" + ".join(own) for own in (data.numeric, data.categories) if own)
+    peers = {"glum": Tool(partial(glum, model.glum), X, y)} if model.glum and find_spec("glum") else {}
+    return Tool(partial(model.ours, terms), X, y), peers | data.r_tools(model, terms, absorbed)
 
 
-def frame_fits(n, shape, numeric, levels, seed):
-    data = simulate(n, numeric, levels, seed)
-    X, label = data.iloc[:, : numeric + len(levels)], f"{n:,} rows, {shape}"
-    plain, terms = " + ".join(X.columns[:numeric]), " + ".join(X.columns)
-    absorbed = plain + (" | " + " + ".join(X.columns[numeric:]) if levels else "")
-    in_r, dense = n * numeric < 10**8, n * (numeric + sum(levels)) ** 2 < 10**9
-    if in_r:
-        send_to_r(data)
-    for name, (ours, y, family, _) in GLMS.items():
-        if shape != "narrow" and name not in ("Gaussian", "Poisson"):
+def _array_tools(model, data, X):
+    y, peers = data.frame[model.response].to_numpy(), {}
+    if model.sklearn is not None:
+        peers["scikit-learn"] = Tool(partial(type(model.sklearn), **model.sklearn.get_params()), X, y)
+    if model.glum and find_spec("glum"):
+        peers["glum"] = Tool(partial(glum, model.glum), X, y)
+    if not sparse.issparse(X):
+        if model.statsmodels and find_spec("statsmodels") and data.work <= REACH["statsmodels"]:
+            peers["statsmodels"] = Statsmodels(model.statsmodels, X, y)
+        peers |= {} if model.sklearn is not None else data.r_tools(model, *[" + ".join(data.numeric)] * 2)
+    return Tool(partial(model.ours, None), X, y), peers
+
+
+def _pipelines(model, data, wanted):
+    """Yield a fit and a search of 3 knot counts by 3 folds, which for R is counted as 7 fits."""
+    extras = ["subject", "time"] * model.grouped
+    X, y = data.frame[["x0", "x1", "x2", "x3", *extras]], data.frame[model.response]
+    formula = "x0 + x1 + spline(x2) + spline(x3)" if model.sklearn is None else "spline(x2) + spline(x3)"
+    pipes = [make_pipeline(sz.SplineFeatures(formula, n_knots=4, knots="uniform"), model.ours(None))]
+    if model.grouped:
+        pipes[0].set_params(splinefeatures__passthrough=extras)
+    elif model.sklearn is not None:
+        X = X[["x2", "x3"]]
+        pipes.append(make_pipeline(SplineTransformer(n_knots=4, include_bias=False), clone(model.sklearn)))
+
+    def fit(pipe):
+        pipe.fit(X, y)
+
+    def search(pipe):
+        GridSearchCV(pipe, {f"{pipe.steps[0][0]}__n_knots": [2, 3, 4]}, cv=3).fit(X, y)
+
+    for label, job, repeat in (("Pipeline fit", fit, 1), ("GridSearchCV", search, 7)):
+        # At the largest size a mixed model's search takes minutes.
+        if not wanted(name := f"{model.name}, {label}") or (model.grouped and len(X) == SIZES[-1]):
             continue
-        peers = {"glum": partial(glum_slope, y, X, data[y])}
-        call = f"feols({y} ~ {absorbed}, d)" if name == "Gaussian" else f"feglm({y} ~ {absorbed}, d, {family})"
-        peers |= {"fixest": f'coef({call})["x0"]'} if in_r else {}
-        call = f"lm({y} ~ {terms}, d)" if name == "Gaussian" else f"glm({y} ~ {terms}, {family}, d)"
-        peers |= {"R stats": f'coef({call})["x0"]'} if dense else {}
-        yield Cell(f"{name} fit, frame, {label}", first_slope(ours(terms), X, data[y]), peers, rtol=2e-3)
-    peers = {"fixest": f'coef(fenegbin(negbin ~ {absorbed}, d))["x0"]'} if in_r else {}
-    peers |= {"MASS": f'coef(glm.nb(negbin ~ {terms}, d))["x0"]'} if dense else {}
-    yield Cell(f"NB fit, frame, {label}", first_slope(sz.CountGLMRegressor(terms), X, data["negbin"]), peers, rtol=2e-3)
-    for name, kind, call in (
-        ("ZINB", sz.ZeroInflatedRegressor, "zeroinfl"),
-        ("Marginal ZINB", sz.ZINBMarginalRegressor, "zeroinfl"),
-        ("Hurdle NB", sz.HurdleRegressor, "hurdle"),
-    ):
-        if shape != "narrow" and name != "ZINB":
-            continue
-        # pscl needs minutes beyond these sizes.
-        peers = {"pscl": f'logLik({call}(inflated ~ {terms} | x0 + x1, d, dist = "negbin"))'} if dense else {}
-        job = partial(lambda model: model.fit(X, data["inflated"]).loglik_, kind(terms, "x0 + x1"))
-        yield Cell(f"{name} fit, frame, {label}", job, peers, compare=kind is not sz.ZINBMarginalRegressor)
+        if model.sklearn is not None:
+            yield Cell(name, partial(job, pipes[0]), {"scikit-learn": partial(job, pipes[1])})
+        else:
+            tools = data.r_tools(model, *["x0 + x1 + bs(x2, 5) + bs(x3, 5)"] * 2)
+            peers = {peer: tool.job("fit") for peer, tool in tools.items()}
+            yield Cell(name, partial(job, pipes[0]), peers, repeat=repeat, compare=False)
 
 
-def array_jobs(n, seed):
-    data, label = simulate(n, 10, (), seed), f"{n:,} rows"
-    X, counts = data.iloc[:, :10].to_numpy().copy(), data["poisson"].to_numpy()
-    for name, (ours, y, _, theirs) in GLMS.items():
-        y = data[y].to_numpy()
-        yield Cell(
-            f"{name} fit, array, {label}",
-            first_slope(ours(), X, y),
-            {"scikit-learn": first_slope(theirs, X, y)},
-            rtol=5e-3,
-        )
-    models = GLMS["Poisson"][0]().fit(X, counts), GLMS["Poisson"][3].fit(X, counts)
-    pipes = [
-        make_pipeline(sz.SplineFeatures("spline(x0) + spline(x1)", n_knots=4, knots="uniform"), clone(models[0])),
-        make_pipeline(SplineTransformer(n_knots=4, include_bias=False), clone(models[1])),
-    ]
-    searches = [GridSearchCV(pipe, {f"{pipe.steps[0][0]}__n_knots": [2, 3, 4]}, cv=3) for pipe in pipes]
-    for name, job, pair in [
-        ("predict, array", lambda model: model.predict(X)[0], models),
-        ("score, array", lambda model: float(model.score(X, counts)), models),
-        ("fit, spline Pipeline", lambda pipe: pipe.fit(X[:, :2], counts).predict(X[:1, :2])[0], pipes),
-        ("GridSearchCV", lambda search: search.fit(X[:, :2], counts).best_score_, searches),
-    ]:
-        yield Cell(
-            f"Poisson {name}, {label}", partial(job, pair[0]), {"scikit-learn": partial(job, pair[1])}, rtol=0.05
-        )
+def _cells(n, seed, wanted):
+    main = [model for model in MODELS if model.name in MAIN]
+    shapes = {"": (8, (4, 5) if n == 200 else (10, 30)), ", 200 columns": (200, ()), ", 1,000 levels": (8, (1000,))}
+    for shape, (numeric, levels) in list(shapes.items())[: 1 if n == 200 else None]:
+        data = cache(partial(Data, n, numeric, levels, seed))
+        for model in main if shape else MODELS:
+            tools = cache(lambda model=model, data=data: _formula_tools(model, data()))
+            yield from _operations(model, f"formula{shape}", OPERATIONS[: 2 if shape else 4], wanted, tools)
+    for shape, numeric in {"array": 10, "array, 200 columns": 200, "sparse, 200 columns": 200}.items():
+        data = cache(partial(Data, n, numeric, (), seed))
+        array = cache(lambda data=data, shape=shape: _array(data(), "sparse" in shape))
+        for model in [own for own in MODELS if not own.grouped] if numeric == 10 else main * (n > 200):
+            tools = cache(lambda model=model, data=data, array=array: _array_tools(model, data(), array()))
+            yield from _operations(model, shape, OPERATIONS[: 3 if numeric == 10 else 2], wanted, tools)
+    data = Data(n, 10, (), seed)
+    for model in MODELS:
+        yield from _pipelines(model, data, wanted)
+    yield from (cell for cell in functions.cells(n, seed) if wanted(cell.name))
 
 
-def functions(n, seed):
-    data = simulate(n, 4, (5,), seed).assign(unit=np.arange(n) % 50)
-    terms, y, zeros = "x0 + x1 + x2 + x3 + g0", data["poisson"], data["inflated"]
-    poisson = partial(sz.CountGLMRegressor, family="poisson")
-    model, small = poisson(terms).fit(data, y), poisson("x0").fit(data, y)
-    zinb = sz.ZeroInflatedRegressor(terms, "x0").fit(data, zeros)
-    send_to_r(data)
-    glm, heavy = f"glm(poisson ~ {terms}, poisson, d)", n <= 10_000
-    run_r(f"m <- {glm}; small <- glm(poisson ~ x0, poisson, d); 0")
-    run_r(f'z <- zeroinfl(inflated ~ {terms} | x0, d, dist = "negbin"); 0' if heavy else "z <- NULL")
-
-    def error(**options):
-        return np.sqrt(poisson(terms, **options).fit(data, y).covariance().iloc[1, 1])
-
-    jobs = [
-        ("summary", lambda: model.summary().table["std_error"][1], "R stats", "coef(summary(m))[2, 2]"),
-        ("ZINB summary", lambda: zinb.summary().table["std_error"][1], "pscl", "coef(summary(z))$count[2, 2]"),
-        ("ZINB predict", lambda: zinb.predict(data)[0], "pscl", "predict(z, d)[1]"),
-        (
-            "predict_interval",
-            lambda: model.predict_interval(data)["std_error"][0],
-            "R stats",
-            'predict(m, d, "response", TRUE)$se.fit[1]',
-        ),
-        ("Fit with HC3", partial(error, cov_type="HC3"), "sandwich", f"sqrt(vcovHC({glm})[2, 2])"),
-        (
-            "Fit with clusters",
-            partial(error, cov_type="cluster", cluster="unit"),
-            "fixest",
-            f"se(fepois(poisson ~ {terms}, d, ~unit))[2]",
-        ),
-        ("drop1", lambda: sz.drop1(model, data, y)["statistic"][1], "R stats", 'drop1(m, test = "LRT")$LRT[2]'),
-        ("anova", lambda: sz.anova([small, model], data, y)["statistic"][1], "R stats", "anova(small, m)$Deviance[2]"),
-        ("residuals", lambda: sz.residuals(model, data, y)[0], "R stats", "residuals(m)[1]"),
-        ("influence", lambda: sz.influence(model, data, y)["cooks_distance"][0], "R stats", "cooks.distance(m)[1]"),
-        ("wald_test", lambda: sz.wald_test(model, "g0"), None, None),
-        ("curve", lambda: sz.curve(zinb, data, "x0"), None, None),
-        ("marginal_effects", lambda: sz.marginal_effects(zinb, data, variables="x0"), None, None),
-        ("dispersion_test", lambda: sz.dispersion_test(model, data, y), None, None),
-    ]
-    jobs += heavy * [
-        ("profile_intervals", lambda: sz.profile_intervals(model, data, y)["ci_low"][1], "R stats", "confint(m)[2, 1]"),
-        ("zero_inflation_test", lambda: sz.zero_inflation_test(model, data, y), None, None),
-        ("compare_standard_errors", lambda: sz.compare_standard_errors(model, data, y, strata="g0"), None, None),
-        ("compare_models", lambda: sz.compare_models([zinb], data, zeros), None, None),
-    ]
-    for name, job, peer, code in jobs:
-        yield Cell(f"{name}, {n:,} rows", job, {peer: code} if peer and (heavy or peer != "pscl") else {}, rtol=5e-3)
+def _array(data, thinned):
+    """Return the numeric columns by rows; thinned, only the 2% of the values that are largest."""
+    X = np.ascontiguousarray(data.frame[data.numeric])
+    return sparse.csr_array(X * (X > 2.05)) if thinned else X
 
 
-def importing(module):
-    if subprocess.run([sys.executable, "-c", f"import {module}"], capture_output=True).returncode:
-        raise ImportError(module)
+def _importing(statement):
+    if subprocess.run([sys.executable, "-c", statement], capture_output=True).returncode:
+        raise ImportError(statement)
 
 
-def cells(seed):
-    modules = ("sklearn.linear_model", "glum", "statsmodels.api")
-    yield Cell("Import", partial(importing, "skzinb"), {module: partial(importing, module) for module in modules})
-    for n in (200, 10_000, 1_000_000):
-        yield from frame_fits(n, "narrow", 8, (4, 5) if n == 200 else (10, 30), seed)
-        if n > 200:
-            yield from frame_fits(n, "200 columns", 200, (), seed)
-            yield from frame_fits(n, "1,000 levels", 8, (1000,), seed)
-        yield from array_jobs(n, seed)
-        yield from functions(n, seed)
+def _import_cell():
+    statements = {
+        "scikit-learn": "from sklearn.linear_model import PoissonRegressor",
+        "glum": "from glum import GeneralizedLinearRegressor",
+        "statsmodels": "from statsmodels.api import GLM",
+    }
+    peers = {name: partial(_importing, statement) for name, statement in statements.items()}
+    return Cell("Import", partial(_importing, "from skzinb import CountGLMRegressor"), peers)
+
+
+def report(seed, only):
+    """Print one row for each job, with a column for each size. ``only`` is matched against "job @ rows"."""
+    table, ratios = defaultdict(dict), []
+    for n in SIZES:
+
+        def wanted(name, n=n):
+            return re.search(only, f"{name} @ {n}")
+
+        for cells in ([_import_cell()] * (n == SIZES[0] and bool(wanted("Import"))), _cells(n, seed, wanted)):
+            for cell in cells:
+                outcome = harness.run(cell)
+                table[cell.name][n] = _entry(outcome)
+                ratios += [outcome.ratio] * bool(outcome.verdict)
+                print(f"{cell.name} @ {n}: {table[cell.name][n]}", file=sys.stderr, flush=True)
+    slower, between, fast = np.histogram(ratios, [0, 1, 2, np.inf])[0]
+    print(f"Of the {len(ratios)} cells with a peer, {fast} reach 2x, {between} are between and {slower} are slower.\n")
+    print("| Job |", " | ".join(f"{n:,} rows" for n in SIZES), "|\n|:--|" + ":--|" * len(SIZES))
+    for name, entries in table.items():
+        print(f"| {name} |", " | ".join(entries.get(n, "") for n in SIZES), "|")
+
+
+def _entry(outcome):
+    text = f"{duration(outcome.seconds)}, {outcome.megabytes:,.{int(outcome.megabytes < 10)}f} MB"
+    if not outcome.verdict:
+        return text
+    ratio = times(outcome.ratio) if outcome.ratio >= 1 else f"**{times(outcome.ratio)}**"
+    mark = {"yes": "", "not compared": "†"}.get(outcome.verdict, "‡")
+    return f"{text}: {ratio} {outcome.peer}{mark}" + (f" ({outcome.top})" if outcome.top else "")

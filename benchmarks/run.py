@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "suite", nargs="?", default="headline", choices=["headline", "matrix", "maxima", "scaling", "dask"]
     )
-    parser.add_argument("--only", default="", help="run the cells whose name contains this")
+    parser.add_argument("--only", default="", help="run the cells whose name matches this pattern")
     parser.add_argument("--seed", type=int, default=11)
     options = parser.parse_args()
     if options.suite == "maxima":
@@ -21,5 +21,7 @@ if __name__ == "__main__":
         maxima.report(options.seed)
     elif options.suite in ("scaling", "dask"):
         (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
+    elif options.suite == "matrix":
+        matrix.report(options.seed, options.only)
     else:
-        harness.report((headline if options.suite == "headline" else matrix).cells(options.seed), options.only)
+        harness.report(headline.cells(options.seed), options.only)

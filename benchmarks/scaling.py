@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import measure, peak_megabytes
-from matrix import simulate
+from simulated import simulate
 
 import skzinb as sz
 
@@ -26,7 +26,7 @@ MODELS = {
 
 def report(seed):
     print("| From 100,000 to 1,000,000 rows, 10 a subject | Time | Memory |\n|:--|--:|--:|")
-    frames = [simulate(n, 4, (10,), seed).assign(subject=np.arange(n) // 10) for n in (10**5, 10**6)]
+    frames = [simulate(n, 4, (10,), seed) for n in (10**5, 10**6)]
     for name, (model, y) in MODELS.items():
         jobs = [partial(model.fit, data, data[y]) for data in frames]
         (small, large), (less, more) = (measure(job)[0] for job in jobs), map(peak_megabytes, jobs)
