@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
+from math import isclose
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from skzinb._core import Array
 from skzinb._core.threads import numerics
 from skzinb._estimators.base import LikelihoodRegressor
+from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.reading import Observations, fingerprint, same_fingerprint, sorted_by_group
 from skzinb._estimators.varying import VaryingCoefficientRegressor
 from skzinb._features.matrix import ModelMatrix
@@ -135,8 +137,10 @@ class Model:
         block, fit = bound.block, self.fit
         if not bound.is_training:
             raise ValueError("These X and y are not the rows that the model was fitted to. Pass its training data.")
-        totals = block.total(np.ones(block.y.shape))[0], block.total(block.y)[0]
-        if not np.allclose(totals, (fit.total_weight, fit.mean_response * fit.total_weight), rtol=1e-9, atol=1e-9):
+        found = block.weighted_sum(), block.weighted_sum(block.y[0])
+        if not all(
+            map(partial(isclose, abs_tol=1e-9), found, (fit.total_weight, fit.mean_response * fit.total_weight))
+        ):
             raise ValueError("The weights are not those that the model was fitted with. Pass the same sample_weight.")
         return bound
 
@@ -158,7 +162,7 @@ class Bound:
     @property
     def is_training(self) -> bool:
         fit = self.model.fit
-        found, sizes = fingerprint(self.block), fit.sizes[: fit.spans[-1].stop]
+        found, sizes = LocalRows.as_built(self.block).sum(fingerprint), fit.sizes[: fit.spans[-1].stop]
         return any(same_fingerprint(found, known, sizes) for known in self.model.estimator._fingerprints)
 
     @cached_property
@@ -171,6 +175,10 @@ class Bound:
         fit = self.model.fit
         penalties = [matrix.penalties for matrix in self.model.result.matrices]
         return Problem.of(fit.family, LocalRows(self.sorted_block), penalties, fit.n_nodes, fit.part_combinations)
+
+    def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
+        """Return what a prediction gives for each row."""
+        return self.model.estimator._row_wise(self.seen.table, quantity, self.block)
 
     def spread_out(self, values: Array) -> Array:
         """Return one value for each row of X: NaN in rows that have no weight or exposure."""

@@ -70,7 +70,9 @@ def _test(
 
 
 def _with_constant_zero_part(block: Block) -> Block:
-    return replace(block, designs=(*block.designs, Design(np.ones((1, block.n_rows)))), offsets=(*block.offsets, None))
+    return replace(
+        block, designs=(*block.designs, Design.of(np.ones((1, block.n_rows)))), offsets=(*block.offsets, None)
+    )
 
 
 @numerical

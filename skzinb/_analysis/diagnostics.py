@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,32 @@ from scipy import special
 from skzinb._analysis.binding import Bound, Model, numerical
 from skzinb._core import Array
 from skzinb._core.options import check_choice
+from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.varying import VaryingCoefficientRegressor
 from skzinb._families.distributions import log_probability
 from skzinb._features.vectors import read_vector
+from skzinb._report.frames import number_frame
+from skzinb._solver.rows import Block
 from skzinb._solver.scores import RowScores, expected_bread
 
 _KINDS = ("response", "pearson", "deviance", "standardized", "standardized_pearson", "quantile")
 
 
-def _influence(bound: Bound) -> tuple[list[Array], Array]:
-    """Return each part's leverages, and Cook's distances."""
+def _influence(bound: Bound) -> Array:
+    """Return Cook's distances and then each part's leverages."""
     fit, problem = bound.model.fit, bound.problem
     if fit.n_nodes:
         raise ValueError("Leverage is not defined for a row under random_intercept. Use kind='quantile' residuals.")
-    block, rows = problem.rows.local("influence").whole, RowScores(problem, fit.working)
-    bread = expected_bread(problem, fit.working, fit.penalty)
-    leverages = [np.where(own > 1 - 1e-10, 1, own) for own in rows.leverages(block, bread)]
-    shifts = [
-        np.where(own < 1, score / (1 - own), np.nan) for score, own in zip(rows.of(block), leverages, strict=False)
-    ]
-    parts = list(zip(block.designs, problem.spans, shifts, strict=True))
-    distance: Any = sum(u * v * left.row_forms(bread[i, j], right) for left, i, u in parts for right, j, v in parts)
-    return leverages, distance / (fit.scale * fit.df_coefficients)
+    rows, bread = RowScores(problem, fit.working), expected_bread(problem, fit.working, fit.penalty)
+
+    def measure(block: Block) -> list[Array]:
+        forms = rows.forms(block, bread)
+        leverages = [np.where(own > 1 - 1e-10, 1, own) for own in rows.leverages(block, forms)]
+        shifts = [np.where(h < 1, score / (1 - h), np.nan) for score, h in zip(rows.of(block), leverages, strict=False)]
+        distance = sum(shifts[i] * shifts[j] * form * (1 + (i != j)) for (i, j), form in forms.items())
+        return [np.array([distance / (fit.scale * fit.df_coefficients), *leverages])]
+
+    return np.hstack(problem.rows.sum(measure))
 
 
 def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *, discrete: bool) -> Array:
@@ -48,6 +53,21 @@ def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *,
         tails.append(np.logaddexp(beyond, log_mass + np.log(own)))
     lower, upper = np.maximum(tails, -1e300)
     return np.where(lower < upper, special.ndtri_exp(lower.clip(max=0)), -special.ndtri_exp(upper.clip(max=0)))
+
+
+def _residuals(kind: str, prediction: Prediction) -> Array:
+    block, family, mean = prediction.block, prediction.fit.family, prediction.mean()
+    values, weights = block.y[0] - mean, 1 if block.weights is None else block.prior_weights
+    if kind == "response":
+        return values
+    if not kind.endswith("pearson"):
+        deviance = family.unit_deviance(block.y[0], prediction.eta, prediction.alpha, block.trials)
+        return np.sign(values) * np.sqrt(deviance * weights)
+    if prediction.fit.n_nodes:
+        variance = prediction.distribution().var()
+    else:
+        variance = family.variance(prediction.eta, mean, prediction.alpha, block.trials)
+    return np.where(np.abs(values) > 1e-300, values * np.sqrt(weights / variance), 0)
 
 
 @numerical
@@ -84,30 +104,19 @@ def residuals(
         return pd.Series(read_vector(y, "y", unwrapped.table(X)) - model.predict(X), index, name=kind)
     standardized = kind.startswith("standardized")
     bound = (unwrapped.on_training_rows if standardized else unwrapped.on)(X, y, sample_weight)
-    block, family = bound.block, unwrapped.fit.family
-    prediction, observed = unwrapped.estimator._prediction(bound.seen.table, block), block.y[0]
-    values = observed - prediction.mean()
+    family, observed = unwrapped.fit.family, bound.seen.y
     if kind == "quantile":
         discrete = family.is_count or not family.has_scale
         if discrete and (observed != observed.round()).any():
             raise ValueError("Quantile residuals need whole counts, and y has fractions. Use kind='pearson'.")
-        values = quantile_residuals(
-            prediction.distribution(), observed, np.random.default_rng(random_state), discrete=discrete
-        )
-    elif kind.endswith("pearson"):
-        variance = (
-            prediction.distribution().var()
-            if unwrapped.fit.n_nodes
-            else family.variance(prediction.eta, prediction.alpha, block.trials)
-        )
-        values = np.where(np.abs(values) > 1e-300, values * np.sqrt(block.prior_weights / variance), 0)
-    elif kind != "response":
-        deviance = family.unit_deviance(observed, prediction.eta, prediction.alpha, block.trials)
-        values = np.sign(values) * np.sqrt(deviance * block.prior_weights)
+        distribution = unwrapped.estimator._prediction(bound.seen.table, bound.block).distribution()
+        values = quantile_residuals(distribution, observed, np.random.default_rng(random_state), discrete=discrete)
+    else:
+        values = bound.row_wise(partial(_residuals, kind))
     if standardized:
-        leverage = _influence(bound)[0][0]
+        leverage = _influence(bound)[1]
         values = np.where(leverage < 1, values / np.sqrt(unwrapped.fit.scale * (1 - leverage)), np.nan)
-    return pd.Series(bound.spread_out(values), index, name=kind)
+    return pd.Series(bound.spread_out(values), index, name=kind, copy=False)
 
 
 @numerical
@@ -131,9 +140,7 @@ def influence(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.Da
     """
     unwrapped = Model.of(model)
     bound = unwrapped.on_training_rows(X, y, sample_weight)
-    leverages, distance = _influence(bound)
-    prediction = unwrapped.estimator._prediction(bound.seen.table, bound.block)
-    columns = {"fitted": prediction.mean(), "linear_predictor": prediction.eta[0], "leverage": leverages[0]}
-    columns |= {"cooks_distance": distance} | dict(zip(["zero_leverage"], leverages[1:], strict=False))
-    index = X.index if isinstance(X, pd.DataFrame) else None
-    return pd.DataFrame({name: bound.spread_out(values) for name, values in columns.items()}, index)
+    distance, leverage, *zero_leverage = _influence(bound)
+    columns = *bound.row_wise(lambda own: (own.mean(), own.eta[0])), leverage, distance, *zero_leverage
+    names = ("fitted", "linear_predictor", "leverage", "cooks_distance", "zero_leverage")[: len(columns)]
+    return number_frame(list(map(bound.spread_out, columns)), names, X.index if isinstance(X, pd.DataFrame) else None)

@@ -42,7 +42,7 @@ def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
     if isinstance(Y, np.ndarray):
         return list(range(Y.shape[1])), Y.T.astype(float)
     values = np.array([numbers_of(own.series(name), f"Response {name!r}") for name in own.names])
-    return own.names if own.named else list(range(len(values))), values
+    return list(own.names) if own.named else list(range(len(values))), values
 
 
 def _fit_batch(estimator: Any, source: InMemory, reader: Any, problem: Problem, y: Array) -> list[tuple[Any, ...]]:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import isclose
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from skzinb._analysis.binding import Model, numerical
+from skzinb._analysis.binding import Bound, Model, numerical
 from skzinb._analysis.inference import likelihood_scale
 from skzinb._core.options import check_choice, suggestion
+from skzinb._estimators.reading import same_fingerprint
+from skzinb._report.frames import labelled_frame, number_frame
 from skzinb._solver import fitting
 from skzinb._solver.nesting import embedding, score_statistic, without_columns
 from skzinb._solver.problem import Problem
@@ -34,8 +37,14 @@ _TESTS = {
 
 @dataclass(frozen=True)
 class _Fitted:
-    problem: Problem
+    """A fit with its problem, or with the rows to build that from if a test needs it."""
+
+    source: Problem | Bound
     fit: Fit
+
+    @property
+    def problem(self) -> Problem:
+        return self.source.problem if isinstance(self.source, Bound) else self.source
 
     def figures(self) -> dict[str, float]:
         deviance = np.nan if self.fit.deviances is None else self.fit.deviances.residual
@@ -74,6 +83,19 @@ def _compare(small: _Fitted, large: _Fitted, test: str, scale: float, df_scale: 
     return {"df": df, "statistic": statistic / df, "p_value": p_value}
 
 
+def _columns(rows: list[dict[str, Any]], names: Sequence[str]) -> list[list[float]]:
+    return [[row.get(name, np.nan) for row in rows] for name in names]
+
+
+def _has_columns_of(large: Model, small: Model) -> bool:
+    """Say whether each column of the small model is in the large one, with its name and its fingerprint."""
+    ours, theirs = (own.estimator._fingerprints[0] for own in (large, small))
+    lead, width = len(ours) - large.fit.spans[-1].stop, small.fit.spans[-1].stop
+    places = {label: lead + j for j, label in enumerate(zip(*large.result.labels, strict=True))}
+    rows = [places.get(label, -1) for label in zip(*small.result.labels, strict=True)][:width]
+    return min(rows) >= 0 and same_fingerprint(ours[[*range(lead), *rows]], theirs, small.fit.sizes[:width])
+
+
 @numerical
 def drop1(
     model: Any, X: Any, y: Any, *, test: str = "auto", terms: Any = None, sample_weight: Any = None
@@ -103,7 +125,7 @@ def drop1(
     unwrapped = Model.of(model)
     test, scale = _choose_test(unwrapped, test)
     result, bound = unwrapped.named_result, unwrapped.on_training_rows(X, y, sample_weight)
-    fit, full = result.fit, _Fitted(bound.problem, result.fit)
+    fit, full = result.fit, _Fitted(bound, result.fit)
     candidates = [own for own in result.terms if own[1].factors]
     if terms is None:
         chosen = [
@@ -120,7 +142,7 @@ def drop1(
         # R's drop1 divides by the mean deviance, where its anova takes Pearson's estimate.
         scale = fit.deviances.residual / fit.df_residual
 
-    rows = [{"part": "", "term": "<none>", **full.figures()}]
+    rows: list[dict[str, Any]] = [{"part": "", "term": "<none>", **full.figures()}]
     penalties = [matrix.penalties for matrix in unwrapped.result.matrices]
     for part, term, columns in chosen:
         k = unwrapped.part_index(part)
@@ -139,7 +161,8 @@ def drop1(
             statistic = 2 * (fit.loglik - small.fit.loglik)
             outcome |= {"statistic": statistic, "p_value": special.chdtrc(outcome["df"], statistic)}
         rows.append({"part": part, "term": term.name, **small.figures(), **outcome})
-    table = pd.DataFrame(rows, columns=["part", "term", "df", "deviance", "loglik", "aic", "statistic", "p_value"])
+    names, labels = ("df", "deviance", "loglik", "aic", "statistic", "p_value"), ("part", "term")
+    table = labelled_frame({name: [row[name] for row in rows] for name in labels}, _columns(rows, names), names)
     # A survey's AIC needs each fit's design effects.
     return table.assign(aic=np.nan) if result.covariance.kind == "survey" else table
 
@@ -176,16 +199,19 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
             "dispersion_test, zero_inflation_test or compare_models."
         )
     try:
-        fitted = [_Fitted(own.on_training_rows(X, y, sample_weight).problem, own.fit) for _, own in unwrapped]
+        bound = [own.on_training_rows(X, y, sample_weight) for _, own in unwrapped]
     except ValueError as error:
         raise ValueError(f"The models must all be fitted to the same rows, the ones given here. {error}") from None
-    if not np.allclose([own.fit.total_weight for own in fitted], largest.fit.total_weight):
+    fitted = [_Fitted(own, own.model.fit) for own in bound]
+    if not all(isclose(own.fit.total_weight, largest.fit.total_weight, rel_tol=1e-5) for own in fitted):
         raise ValueError("The models were fitted to different rows, or with different weights.")
     test, scale = _choose_test(largest, test)
 
     outcomes: list[dict[str, float]] = [{}]
-    for (small, large), (position, model) in zip(pairwise(fitted), unwrapped[1:], strict=True):
-        if (found := embedding(small.problem, large.problem)) is None:
+    for (small, large), ((_, inner), (position, model)) in zip(pairwise(fitted), pairwise(unwrapped), strict=True):
+        evident = test != "wald" and _has_columns_of(model, inner)
+        found: Any = None if evident else embedding(small.problem, large.problem)
+        if not evident and found is None:
             raise ValueError(
                 f"The models are not nested: model {position} lacks columns of a smaller one. Use compare_models."
             )
@@ -200,4 +226,5 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
         {"df_residual": own.fit.df_residual, **own.figures(), "aic": model.result.aic, **outcome}
         for own, (_, model), outcome in zip(fitted, unwrapped, outcomes, strict=True)
     ]
-    return pd.DataFrame(rows, pd.Index([position for position, _ in unwrapped], name="model"))
+    index = pd.Index(np.array([position for position, _ in unwrapped]), name="model")
+    return number_frame(_columns(rows, list(rows[-1])), list(rows[-1]), index)

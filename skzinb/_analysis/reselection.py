@@ -18,7 +18,6 @@ from skzinb._analysis.binding import Model, refitted
 from skzinb._analysis.null_models import Scheme
 from skzinb._analysis.scorers import InSample, Scorer
 from skzinb._core import Array
-from skzinb._estimators.prediction import comparable_deviance
 from skzinb._families.distributions import log_probability
 from skzinb._solver.grouped import integrated_loglik
 from skzinb._solver.problem import Problem
@@ -118,10 +117,10 @@ def _score(scorer: Any, refits: Refits, test: Block, eta: list[Array]) -> Array:
         eta[0] = eta[0] + refits.working[:, -1:] ** 2 / 2
     mean = family.mean(eta, alpha, test.trials)
     if name == "neg_deviance" or scorer is None:
-        deviance = test.total(comparable_deviance(family, test.y, mean, test.trials))
+        deviance = test.total(family.comparable_deviance(test.y, mean, test.trials))
         trials = test.filled(test.trials)
         average = (test.total(test.y) / test.total(trials[None]))[:, None] * trials
-        return -deviance / (total if name else test.total(comparable_deviance(family, test.y, average, test.trials)))
+        return -deviance / (total if name else test.total(family.comparable_deviance(test.y, average, test.trials)))
     mean, y = np.broadcast_arrays(np.maximum(mean, 1e-300) if family.is_count else mean, test.y)
     weights = [{}] * size if test.repeats is None else [{"sample_weight": own} for own in test.repeats]
     return np.array([scorer(_Predicted(), *own[:2], **own[2]) for own in zip(mean, y, weights, strict=True)])

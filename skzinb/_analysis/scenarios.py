@@ -22,7 +22,7 @@ class Scenarios:
     def __init__(self, model: Model, X: Any) -> None:
         self.table = Table(X)
         first = model.steps[0] if model.steps else model.estimator
-        self.names = self.table.names
+        self.names = list(self.table.names)
         if (
             self.table.named
             and hasattr(first, "feature_names_in_")

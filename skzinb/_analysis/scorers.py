@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skzinb._analysis.binding import Bound, Model, numerical
 from skzinb._core import Array
-from skzinb._estimators.prediction import Prediction, comparable_deviance
+from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.varying import VaryingCoefficientRegressor
 from skzinb._features.sample import Sample
 from skzinb._solver.grouped import integrated_loglik
@@ -98,9 +98,8 @@ def mean_loglik(bound: Bound) -> float:
     if family.has_scale and family.is_count:
         raise ValueError("A quasi-Poisson model has no likelihood. Score it with skzinb.neg_deviance_scorer.")
     if not model.fit.n_nodes:
-        prediction = model.estimator._prediction(bound.seen.table, block)
-        weights = block.frequency if np.ndim(prediction.precision) else block.weights
-        return float(np.average(prediction.loglik(block.y[0]), weights=weights))
+        weights = block.weights if model.estimator._precision(bound.seen.table) is None else block.frequency
+        return float(np.average(bound.row_wise(lambda own: own.loglik(own.block.y[0])), weights=weights))
     # A group is the unit: its rows share one intercept, which is integrated out.
     reader = model.estimator._reader.with_levels(Sample(bound.seen.table), "random_intercept")
     groups = reader.codes("random_intercept", bound.seen.table)
@@ -112,11 +111,9 @@ def mean_loglik(bound: Bound) -> float:
 
 def mean_deviance(bound: Bound) -> float:
     """Return the deviance of the predicted means for each unit of weight."""
-    block = bound.block
-    mean = bound.model.estimator._prediction(bound.seen.table, block).mean()
-    return float(
-        np.average(comparable_deviance(bound.model.fit.family, block.y[0], mean, block.trials), weights=block.weights)
-    )
+    deviance = bound.model.fit.family.comparable_deviance
+    values = bound.row_wise(lambda own: deviance(own.block.y[0], own.mean(), own.block.trials))
+    return float(np.average(values, weights=bound.block.weights))
 
 
 log_likelihood_scorer = Scorer("log_likelihood", "Score by the mean log-likelihood of the given rows.")

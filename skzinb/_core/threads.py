@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,6 +22,8 @@ class _Budget:
         self.borrower = threading.Lock()
         self.users = 0
         self.before: list[int] = []
+        # It ends with the last user, so that no thread is left to trouble a fork.
+        self.pool: ThreadPoolExecutor | None = None
 
 
 _budget = _Budget()
@@ -36,33 +37,39 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@contextmanager
-def numerics() -> Iterator[None]:
+class numerics:
     """Hold BLAS to one thread and silence floating-point warnings.
 
     Our matrix products are small, so whole blocks on threads beat a threaded BLAS, and results do
     not depend on the number of cores. Overflow in a trial step is expected and handled.
     """
-    with _budget.lock:
-        if not _budget.users:
-            _budget.before = [library.get_num_threads() for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _budget.users += 1
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
+
+    def __enter__(self) -> None:
+        with _budget.lock:
+            if not _budget.users:
+                _budget.before = [library.get_num_threads() for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            _budget.users += 1
+        self._quiet = np.errstate(all="ignore")
+        self._quiet.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._quiet.__exit__(*error)
+        pool = None
         with _budget.lock:
             _budget.users -= 1
             if not _budget.users:
+                pool, _budget.pool = _budget.pool, None
                 for library, count in zip(_blas_libraries(), _budget.before, strict=True):
                     library.set_num_threads(count)
+        if pool is not None:
+            pool.shutdown()
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Yield ``function(item)`` in order, on as many threads as BLAS was allowed."""
-    workers = min(min(_budget.before, default=1), len(items)) if _budget.users else 1
+def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -> Iterator[R]:
+    """Yield ``function(item)`` in order; for ``least`` items or more, on as many threads as BLAS was allowed."""
+    workers = min(_budget.before, default=1) if len(items) >= least and _budget.users else 1
     if workers < 2 or not _budget.borrower.acquire(blocking=False):
         yield from map(function, items)
         return
@@ -71,8 +78,20 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         with np.errstate(all="ignore"):
             return function(item)
 
+    waiting = []
     try:
-        with ThreadPoolExecutor(workers) as pool:
-            yield from pool.map(quietly, items)
+        _budget.pool = _budget.pool or ThreadPoolExecutor(workers)
+        waiting = [_budget.pool.submit(quietly, item) for item in items][::-1]
+        while waiting:
+            yield waiting.pop().result()
     finally:
+        wait([task for task in waiting if not task.cancel()])
         _budget.borrower.release()
+
+
+def row_slices(n_rows: int, size: int) -> list[slice]:
+    """Cut rows into equal pieces of at most this size, in an even number so that threads finish together."""
+    if n_rows <= size:
+        return [slice(0, n_rows)]
+    count = min(2 * -(-n_rows // (2 * size)), n_rows)
+    return [slice(k * n_rows // count, (k + 1) * n_rows // count) for k in range(count)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_level, check_whole
-from skzinb._core.threads import numerics
-from skzinb._estimators.prediction import Prediction, comparable_deviance
+from skzinb._core.threads import numerics, thread_map
+from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint, observe
 from skzinb._estimators.sources import InMemory, Source, source_of
 from skzinb._estimators.variance import check_variance_options, estimate_covariance
@@ -28,6 +28,7 @@ from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table, is_partitioned
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
 from skzinb._report.findings import boundary_findings
+from skzinb._report.frames import number_frame
 from skzinb._report.result import NOT_CONVERGED, Result
 from skzinb._report.summary import Summary
 from skzinb._solver import fitting
@@ -203,19 +204,35 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         table = self._table(X)
         return observe(self._result.fit.family, self._reader.roles, table, y, sample_weight)
 
+    def _precision(self, table: Table) -> Array | None:
+        """Return the prior weights, where they divide a free scale."""
+        roles, result = self._reader.roles, self._result
+        divides = result.fit.family.has_scale and roles.weights in table.names and result.covariance.kind != "survey"
+        return roles.amounts("weights", table) if divides else None
+
     def _prediction(self, table: Table, block: Block | None = None) -> Prediction:
-        fit, roles = self._result.fit, self._reader.roles
-        prediction = Prediction.of(fit, self._reader.new_rows(table) if block is None else block)
-        if count := np.count_nonzero(prediction.doubtful):
-            _warn(
-                f"The training data do not determine the prediction for {count} of {table.n_rows} rows: they lie in a "
-                "sparse tail, or combine columns that were aliased. Those far outside the fitted range were held to "
-                "it. Fewer knots, quantile knots or s() usually help.",
-                ExtrapolationWarning,
-            )
-        if fit.family.has_scale and roles.weights in table.names and self._result.covariance.kind != "survey":
-            return replace(prediction, precision=roles.amounts("weights", table))
+        block = self._reader.new_rows(table) if block is None else block
+        prediction = Prediction.of(self._result.fit, block, precision=self._precision(table))
+        _warn_of_doubts(np.count_nonzero(prediction.doubtful), table.n_rows)
         return prediction
+
+    def _row_wise(self, table: Table, quantity: Callable[[Prediction], Any], block: Block | None = None) -> Array:
+        """Return what a prediction gives for each row, along the last axis, working through blocks on threads."""
+        block = self._reader.new_rows(table) if block is None else block
+        if len(slices := block.even_slices()) == 1:
+            return quantity(self._prediction(table, block))
+        fit, precision = self._result.fit, self._precision(table)
+
+        def predict(rows: slice) -> tuple[Any, Any]:
+            own = Prediction.of(fit, block.take(rows), precision=None if precision is None else precision[rows])
+            return quantity(own), np.count_nonzero(own.doubtful)
+
+        out, doubts = None, 0
+        for rows, (values, count) in zip(slices, thread_map(predict, slices), strict=True):
+            out = np.empty((*np.shape(values)[:-1], block.n_rows)) if out is None else out
+            out[..., rows], doubts = values, doubts + count
+        _warn_of_doubts(doubts, table.n_rows)
+        return np.asarray(out)
 
     def predict(self, X: Any) -> Any:
         """Predict E[Y], on the scale of y.
@@ -235,7 +252,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             check_is_fitted(self)
             return X.map_partitions(_predict_partition, self, meta=("prediction", float))
         with numerics():
-            return self._prediction(self._table(X)).mean()
+            return self._row_wise(self._table(X), Prediction.mean)
 
     def predict_distribution(self, X: Any) -> Any:
         """Predict the distribution of y in each row.
@@ -274,13 +291,10 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_level(level)
         table = self._table(X)
+        interval = Prediction.confidence_interval if kind == "confidence" else Prediction.prediction_interval
         with numerics():
-            prediction = self._prediction(table)
-            interval = prediction.confidence_interval if kind == "confidence" else prediction.prediction_interval
-            columns = prediction.mean(), *interval(self._result.covariance, level)
-        return pd.DataFrame(
-            dict(zip(("estimate", "std_error", "ci_low", "ci_high"), columns, strict=True)), table.index
-        )
+            columns = self._row_wise(table, lambda own: (own.mean(), *interval(own, self._result.covariance, level)))
+        return number_frame(columns, ("estimate", "std_error", "ci_low", "ci_high"), table.index)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D², the share of the deviance that the model explains.
@@ -357,10 +371,20 @@ def _predict_partition(frame: pd.DataFrame, model: LikelihoodRegressor) -> pd.Se
     return pd.Series(model.predict(frame), frame.index, name="prediction")
 
 
-def _response_sums(block: Block) -> Array:
-    return np.concatenate([block.total(block.y), block.total(block.filled(block.trials)[None])])
+def _warn_of_doubts(count: Any, n_rows: int) -> None:
+    if count:
+        _warn(
+            f"The training data do not determine the prediction for {count} of {n_rows} rows: they lie in a "
+            "sparse tail, or combine columns that were aliased. Those far outside the fitted range were held to "
+            "it. Fewer knots, quantile knots or s() usually help.",
+            ExtrapolationWarning,
+        )
 
 
-def _deviance_sums(fit: Fit, average: float, block: Block) -> Array:
-    means = np.array([Prediction.of(fit, block).mean(), average * block.filled(block.trials)])
-    return block.total(comparable_deviance(fit.family, block.y, means, block.trials))
+def _response_sums(block: Block) -> tuple[float, float]:
+    return block.total(block.y)[0], block.weighted_sum(block.trials)
+
+
+def _deviance_sums(fit: Fit, average: float, block: Block) -> tuple[float, ...]:
+    means = Prediction.of(fit, block).mean(), np.array([average]) * (1 if block.trials is None else block.trials)
+    return tuple(block.total(fit.family.comparable_deviance(block.y, mean, block.trials))[0] for mean in means)

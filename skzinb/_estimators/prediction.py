@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from skzinb._core import Array
-from skzinb._families import Family
+from skzinb._core.threads import row_slices
 from skzinb._families.distributions import MixedDistribution, log_probability
 from skzinb._report.covariance import Covariance, model_covariance
 from skzinb._solver.record import Fit
@@ -27,8 +26,8 @@ _TINY = np.finfo(float).tiny
 def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tuple[list[Array], Array]:
     """Return the rows' linear predictors, and which rows were held or are not determined."""
     etas = [eta[0] for eta in block.predictors((fit.params if params is None else params)[None], offsets=False)]
-    doubtful, vanishing = np.zeros((2, block.n_rows), bool)
-    for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges, strict=True)):
+    doubtful, vanishing = np.zeros(block.n_rows, bool), None
+    for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges.tolist(), strict=True)):
         if k and fit.has_no_inflation:
             # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
             eta[:] = _LOG_OF_NOTHING
@@ -38,8 +37,7 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
         if k and fit.family.is_mixture:
             # However small π is, the count part still allows a zero.
             low = -np.inf
-        outside = np.flatnonzero((eta > high + _FAR) | (eta < low - _FAR))
-        if not (len(outside) and fit.family.has_log_link):
+        if not (fit.family.has_log_link and len(outside := ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0])):
             continue
         rows, values = design.take(outside), eta[outside]
         diverges = fit.undetermined_rows(k, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
@@ -51,14 +49,15 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
             values = np.maximum(values, min(low, 0) - 25)
         eta[outside] = np.where(hold, np.where(values > high, high, low), values)
         doubtful[outside] |= hold
-        vanishing[outside] |= diverges & (values > _CERTAIN_LOGIT) & (k == 1)
-    etas[0][vanishing] = _LOG_OF_NOTHING
+        vanishing = outside[diverges & (values > _CERTAIN_LOGIT)] if k == 1 else None
+    if vanishing is not None:
+        etas[0][vanishing], doubtful[vanishing] = _LOG_OF_NOTHING, False
     if block.offsets[0] is not None:
         etas[0] += block.offsets[0]
-    return etas, doubtful & ~vanishing
+    return etas, doubtful
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Prediction:
     """What a fit says about some rows.
 
@@ -70,7 +69,7 @@ class Prediction:
         α and σ, as far as the model has them.
     new_group : ndarray of bool or None
         The rows whose random intercept is averaged over.
-    precision : ndarray or float
+    precision : ndarray or None
         What divides a free scale: the prior weights.
     """
 
@@ -80,10 +79,10 @@ class Prediction:
     scalars: Array
     doubtful: Array
     new_group: Array | None = None
-    precision: Any = 1.0
+    precision: Array | None = None
 
     @classmethod
-    def of(cls, fit: Fit, block: Block, params: Array | None = None) -> Prediction:
+    def of(cls, fit: Fit, block: Block, params: Array | None = None, precision: Array | None = None) -> Prediction:
         """Predict with the fitted parameters, or with others such as a resample's."""
         eta, doubtful = held_predictors(fit, block, params)
         new_group = None
@@ -91,7 +90,7 @@ class Prediction:
             new_group = np.ones(block.n_rows, bool) if block.groups is None else block.groups < 0
             eta[0] += 0 if block.groups is None else np.where(new_group, 0, fit.effects[block.groups])
         scalars = (fit.params if params is None else params)[fit.spans[-1].stop :]
-        return cls(fit, block, eta, scalars, doubtful, new_group)
+        return cls(fit, block, eta, scalars, doubtful, new_group, precision)
 
     @property
     def alpha(self) -> float:
@@ -119,7 +118,9 @@ class Prediction:
 
     def _given(self, shift: Any) -> Any:
         fit = self.fit
-        dispersion = fit.scale / self.precision if fit.family.has_scale else self.alpha
+        dispersion = (
+            fit.scale / (1 if self.precision is None else self.precision) if fit.family.has_scale else self.alpha
+        )
         return fit.family.distribution(self._shifted(shift), dispersion, self.block.trials)
 
     def distribution(self) -> Any:
@@ -152,9 +153,8 @@ class Prediction:
     def std_errors(self, covariance: Covariance, quantity: Callable[[Prediction], Array]) -> Array:
         """Return delta-method standard errors of a row-wise quantity; NaN where it is not determined."""
         sensitivities, out = self.sensitivities(quantity), np.empty(self.block.n_rows)
-        step = max(1, 2**20 // len(self.fit.params))
-        for start in range(0, len(out), step):
-            gradients = self.gradients(sensitivities, rows := slice(start, start + step))
+        for rows in row_slices(len(out), 2**20 // len(self.fit.params)):
+            gradients = self.gradients(sensitivities, rows)
             out[rows] = np.where(self.fit.determines(gradients), covariance.std_errors(gradients), np.nan)
         return out
 
@@ -193,12 +193,3 @@ def _positive_quantile(distribution: Any, mean: Array, share: float) -> Array:
         reached = distribution.cdf(np.exp(middle)) >= share
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return np.exp(high)
-
-
-def comparable_deviance(family: Family, y: Array, mean: Array, trials: Array | None) -> Array:
-    """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
-    if family.is_count:
-        return 2 * (special.xlogy(y, y) - y * np.log(np.maximum(mean, _TINY)) - y + mean)
-    if not family.has_scale:
-        mean = np.clip(mean if trials is None else mean / trials, _TINY, 1 - 1e-16)
-    return family.unit_deviance(y, [family.link(mean)], None, trials)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Roles:
 
     @classmethod
     def of(cls, estimator: Any, table: Table) -> Roles:
-        given = {field.name: getattr(estimator, field.name, None) for field in fields(cls)}
+        given = {role: getattr(estimator, role, None) for role in cls.__annotations__}
         return cls(**{role: table.resolve(name, f"{role} column") for role, name in given.items() if name is not None})
 
     def amounts(self, role: str, table: Table) -> Array | None:
@@ -86,7 +86,7 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
     bad, rule = family.invalid(values, trials)
     refuse_rows(bad, subject, "is out of range", rule[0].upper() + rule[1:] + ".", values)
 
-    keep = np.ones(table.n_rows, bool)
+    keep: Any = True
     for amounts in (frequency, roles.amounts("weights", table), trials):
         if amounts is not None:
             keep &= amounts > 0
@@ -99,14 +99,16 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
             cure,
         )
         keep &= exposure > 0
-    if not keep.all():
+    if keep is True or keep.all():
+        keep = None
+    else:
         table, values, frequency = table.take(keep), values[keep], None if frequency is None else frequency[keep]
-    fractional = 0
-    if not family.has_scale and (values != (whole := values.round())).any():
+    fractional, whole_numbers = 0, getattr(getattr(y, "dtype", None), "kind", "f") in "biu"
+    if not (whole_numbers or family.has_scale) and (values != (whole := np.rint(values))).any():
         # A count that went through a division or a spreadsheet may be off in its last digits.
         near = np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1e-3)
         values, fractional = np.where(near, whole, values), int((~near).sum())
-    return Observations(table, values, frequency, None if keep.all() else keep, fractional)
+    return Observations(table, values, frequency, keep, fractional)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +132,7 @@ class Reader:
         """Return a reader that knows these columns' labels too."""
         names = {role: name for role in roles if (name := getattr(self.roles, role)) is not None}
         found = {role: sort_levels(sample.levels(ast.Name(name), {})) for role, name in names.items()}
-        return replace(self, levels=self.levels | found)
+        return replace(self, levels=self.levels | found) if found else self
 
     def codes(self, role: str, table: Table) -> Array | None:
         """Return each row's position among the known labels, or -1."""
@@ -138,15 +140,16 @@ class Reader:
             return None
         return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
 
-    def new_rows(self, table: Table) -> Block:
-        """Return rows without a response, in the table's order."""
-        designs = {id(matrix): matrix.build(table) for matrix in set(self.matrices)}
+    def new_rows(self, table: Table, y: Array | None = None, **row_data: Array | None) -> Block:
+        """Return rows in the table's order, by default without a response."""
+        designs = {matrix: matrix.build(table) for matrix in dict.fromkeys(self.matrices)}
         return Block(
-            designs=tuple(designs[id(matrix)] for matrix in self.matrices),
+            designs=tuple(map(designs.__getitem__, self.matrices)),
             offsets=(self.roles.total_offset(table), None)[: len(self.matrices)],
-            y=np.empty((0, table.n_rows)),
+            y=np.empty((0, table.n_rows)) if y is None else y[None],
             trials=self.roles.amounts("trials", table),
             groups=self.codes("random_intercept", table),
+            **row_data,
         )
 
     def block(self, seen: Observations) -> Block:
@@ -158,13 +161,9 @@ class Reader:
         if clusters is not None and strata is not None:
             # Surveys number their clusters anew in each stratum.
             clusters = strata * len(self.levels["cluster"]) + clusters
-        return replace(
-            self.new_rows(seen.table),
-            y=seen.y[None],
-            weights=seen.frequency if weights is None else weights,
-            frequency=seen.frequency,
-            clusters=clusters,
-            strata=strata,
+        weights = seen.frequency if weights is None else weights
+        return self.new_rows(
+            seen.table, seen.y, weights=weights, frequency=seen.frequency, clusters=clusters, strata=strata
         )
 
 
@@ -186,15 +185,13 @@ def sorted_by_group(block: Block, roles: Roles) -> Block:
 def fingerprint(block: Block) -> Array:
     """Return sums that tell these rows from others, in any order, and reveal none of them."""
     y = block.y[0]
-    probes = np.array([np.ones_like(y), y / (1 + np.abs(y))])
-    extras = [values for values in (y, probes[1], block.offsets[0], block.trials) if values is not None]
-    sums = [probes @ values for values in (probes[0], *extras)] + [
-        design.transpose_dot(probes).T for design in block.designs
-    ]
-    return np.vstack(sums)
+    probes = np.ones((2, len(y)))
+    np.divide(y, 1 + np.abs(y), out=probes[1])
+    sums = [np.dot(probes, own) for own in (probes[0], y, probes[1], block.offsets[0], block.trials) if own is not None]
+    return np.concatenate([sums, *(design.transpose_dot(probes).T for design in block.designs)])
 
 
 def same_fingerprint(found: Array, known: Array, sizes: Array) -> bool:
     """Compare up to rounding. ``sizes`` are the typical magnitudes of the designs' columns."""
-    slack = 1e-10 * np.abs(known).max(axis=1) + 1e-10 * known[0, 0] * np.append(np.ones(len(known) - len(sizes)), sizes)
-    return found.shape == known.shape and bool((np.abs(found - known) <= slack[:, None]).all())
+    slack = np.abs(known).max(axis=1) + known[0, 0] * np.concatenate([np.ones(len(known) - len(sizes)), sizes])
+    return found.shape == known.shape and bool((np.abs(found - known) <= 1e-10 * slack[:, None]).all())

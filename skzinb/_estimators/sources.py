@@ -54,7 +54,7 @@ class InMemory(Source):
         block = (reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader).block(self.seen)
         # The bases are in the designs now, and at a million rows their memory matters.
         self.seen.table.cache.clear()
-        return LocalRows(sorted_by_group(block, self.roles))
+        return LocalRows(sorted_by_group(block, self.roles)) if for_fitting else LocalRows.as_built(block)
 
     def idle_units(self, reader: Reader) -> Array | None:
         """Count, for each stratum that is analysed, the sampling units whose rows all have no weight."""

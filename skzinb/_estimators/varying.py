@@ -159,7 +159,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         varying = ModelMatrix.learn("1" if self.varying is None else self.varying, sample, options, [])
         free = [name for name in table.names if name not in {time, subject, *varying.variables}]
         linear, random = (ModelMatrix.learn(own, sample, options, free) for own in (self.linear, self.random))
-        if any(term.is_curve for matrix in (linear, varying, random) for term in matrix.terms):
+        if any(matrix.has_curves for matrix in (linear, varying, random)):
             raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
         for basis in time_bases(time, table.numbers(time), options):
             yield VaryingReader(linear, varying, random, time, subject, basis)
@@ -203,7 +203,9 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             method, fixed = self._method(subjects, self._scale), self.lam
             if self.penalty is None or len(first.widths) == 1:
                 fixed = 0.0
-            candidates = (Candidate(own.design(table).dense, values, own.widths, subjects, method) for own in readers)
+            candidates = (
+                Candidate(own.design(table).columns(), values, own.widths, subjects, method) for own in readers
+            )
             try:
                 position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
             except Aliased as error:
@@ -256,8 +258,11 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     @property
     def random_covariance_(self) -> pd.DataFrame:
         """The covariance D of the random effects."""
-        names, components = self._reader.random.names, self._components
-        return pd.DataFrame(self._scale @ components.ratio @ self._scale.T * components.variance, names, names)
+        return pd.DataFrame(self._random_covariance, self._reader.random.names, self._reader.random.names)
+
+    @property
+    def _random_covariance(self) -> Array:
+        return self._scale @ self._components.ratio @ self._scale.T * self._components.variance
 
     @property
     def random_effects_(self) -> pd.DataFrame:
@@ -339,7 +344,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     def _is_training(self, X: Any, y: Any) -> bool:
         table = self._table(X)
         block = self._block(table, read_vector(y, "y", table))
-        return same_fingerprint(fingerprint(block), self._fingerprint, np.abs(block.designs[0].dense).mean(axis=1))
+        return same_fingerprint(fingerprint(block), self._fingerprint, np.abs(block.designs[0].columns()).mean(axis=1))
 
     def _held_out(self, X: Any, y: Any) -> tuple[float, float]:
         """Return the mean log-likelihood, with each subject as a unit, and the mean squared error."""

@@ -52,13 +52,13 @@ class VaryingReader:
 
     def design(self, table: Table) -> Design:
         for matrix in {self.linear, self.varying} - table.cache.keys():
-            table.cache[matrix] = matrix.build(table).toarray().T
+            table.cache[matrix] = matrix.build(table).columns()
         linear, varying = table.cache[self.linear], table.cache[self.varying]
         functions = (varying[:, None] * self.basis(table.numbers(self.time))).reshape(-1, table.n_rows)
         if not self.varying.has_intercept:
-            return Design(np.vstack([linear, functions]))
+            return Design.of(np.vstack([linear, functions]))
         size = self.basis.size
-        return Design(np.vstack([functions[:size], linear[int(self.linear.has_intercept) :], functions[size:]]))
+        return Design.of(np.vstack([functions[:size], linear[int(self.linear.has_intercept) :], functions[size:]]))
 
     def function_columns(self) -> dict[str, slice]:
         """Return where each coefficient function's basis is."""

@@ -6,9 +6,8 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from skzinb._report.summary import CURVE_COLUMNS, Summary, coefficient_table
+from skzinb._report.summary import Summary, coefficient_table
 
 
 def summarise(model: Any, level: float) -> Summary:
@@ -17,11 +16,11 @@ def summarise(model: Any, level: float) -> Summary:
     constant = reader.linear.has_intercept and not reader.varying.has_intercept
     names = reader.linear.names if constant else reader.linear_names
     at = np.arange(len(names)) + (0 if constant else reader.widths[0])
-    random = model.random_covariance_
-    spreads = np.sqrt(np.diag(random))
+    random, matrix = reader.random.names, model._random_covariance
+    spreads = np.sqrt(matrix.diagonal())
     components = {f"sd({name} | {reader.subject})": sd for name, sd in zip(random, spreads, strict=True)}
     for (i, first), (j, second) in combinations(enumerate(random), 2):
-        components[f"cor({first}, {second} | {reader.subject})"] = random.iloc[i, j] / (spreads[i] * spreads[j])
+        components[f"cor({first}, {second} | {reader.subject})"] = matrix[i, j] / (spreads[i] * spreads[j])
     components = ({} if reader.subject is None else components) | {"sd(residual)": np.sqrt(model.dispersion_)}
     table = coefficient_table(
         ["mean"] * len(names) + ["dispersion"] * len(components),
@@ -52,14 +51,14 @@ def summarise(model: Any, level: float) -> Summary:
         )
     statistics = {
         "n": model._n,
-        "n_groups": len(model.random_effects_) or np.nan,
+        "n_groups": len(model._effects) or np.nan,
         "loglik": model.loglik_,
         "df": model.df_,
     }
     return Summary(
         title=model._title,
         table=table,
-        curves=pd.DataFrame(curves, columns=CURVE_COLUMNS),
+        curve_tests=curves,
         statistics=statistics | {"aic": model.aic_, "bic": model.bic_},
         notes=notes,
         level=level,

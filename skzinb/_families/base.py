@@ -50,6 +50,8 @@ class Family(ABC):
     has_log_link : bool
     is_least_squares : bool
         Whether the deviance is a sum of squares, so that R² and F have a meaning.
+    is_linear : bool
+        Whether it is also quadratic in the predictor, so that the information is X'X.
     reports_expected_information : bool
         Whether standard errors use the expected information, and it is not the observed one.
     unit_free : bool
@@ -67,6 +69,7 @@ class Family(ABC):
     marginal: bool = True
     has_log_link: bool = True
     is_least_squares: bool = False
+    is_linear: bool = False
     reports_expected_information: bool = False
     unit_free: bool = True
     ratio_names: tuple[str, ...] | None = None
@@ -96,17 +99,20 @@ class Family(ABC):
         """Return the distribution of y, with the methods of a frozen scipy distribution."""
 
     @abstractmethod
-    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        """Return Var[Y] at a scale of 1."""
+    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
+        """Return Var[Y] at a scale of 1, given the predictors and their E[Y]."""
 
     @abstractmethod
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         """Return which values of y are impossible, and the rule that they break."""
 
+    @abstractmethod
     def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         """Return E[Y]."""
-        mean = self.inverse_link(eta[0])[0]
-        return mean if trials is None else mean * trials
+
+    @abstractmethod
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
 
     def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         """Return twice the log-likelihood lost against the best predictors for each row alone."""

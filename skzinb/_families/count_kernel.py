@@ -33,9 +33,7 @@ def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = Fa
         overshoot, log_mu = log_mu - held, held
     mu = np.exp(log_mu)
     if alpha is None:
-        u = y - mu
-        value = _count_term(y, mu, u)
-        value += u
+        value, u = poisson_value(y, mu)
         out = Derivatives(value, [u], {(0, 0): mu})
     else:
         alpha = np.maximum(alpha, _SMALLEST_ALPHA)
@@ -50,10 +48,19 @@ def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = Fa
     return out
 
 
+def poisson_value(y: Array, mu: Array) -> tuple[Array, Array]:
+    """Return minus half the Poisson's unit deviance, and y - μ."""
+    u = y - mu
+    value = _count_term(y, mu, u)
+    value += u
+    return value, u
+
+
 def _count_term(y: Array, target: Array, u: Array) -> Array:
     """Return y log(target / y), where target = y - u."""
     divisor = y + (y == 0)
-    log = np.log(target / divisor)
+    log = target / divisor
+    np.log(log, out=log)
     if y.max(initial=0) > _LARGE_COUNT:
         excess = -u / divisor
         np.log1p(excess, out=log, where=np.abs(excess) < 0.5)
@@ -98,6 +105,23 @@ def saturated_poisson(y: Array) -> Array:
     positive = y > 0
     safe = np.where(positive, y, 1.0)
     return positive * (-stirling_remainder(safe)[0] - 0.5 * np.log(2 * np.pi * safe))
+
+
+def saturated_count(y: Array, alpha: Any) -> Array:
+    """Return the log-probability of y at μ = y; ``alpha=None`` is the Poisson."""
+    top = y.max(initial=0)
+    if np.ndim(alpha) == 0 and top + 1 < y.size and ((whole := y.astype(np.intp)) == y).all():
+        # Gamma functions are dear, and counts repeat.
+        return saturated_count(np.arange(top + 1), alpha).take(whole)
+    return saturated_poisson(y) + (0 if alpha is None else overdispersion_terms(y, alpha)[0])
+
+
+def log_probability_of_zero(mu: Array, alpha: Any) -> Array:
+    """Return log P(Y = 0); ``alpha=None`` is the Poisson."""
+    if alpha is None:
+        return -mu
+    alpha = np.maximum(alpha, _SMALLEST_ALPHA)
+    return np.log1p(alpha * mu) / -alpha
 
 
 def overdispersion_terms(y: Array, alpha: Any) -> tuple[Array, Array, Array]:

@@ -7,7 +7,13 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._families.base import Derivatives, Family, Predictors
-from skzinb._families.count_kernel import LOG_MEAN_LIMIT, count_derivatives, overdispersion_terms, saturated_poisson
+from skzinb._families.count_kernel import (
+    LOG_MEAN_LIMIT,
+    count_derivatives,
+    overdispersion_terms,
+    poisson_value,
+    saturated_poisson,
+)
 from skzinb._families.distributions import CountDistribution
 from skzinb._families.special import logistic
 
@@ -40,14 +46,19 @@ class Count(Family):
         mean = np.exp(np.minimum(eta, LOG_MEAN_LIMIT))
         return mean, mean
 
+    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        return self.inverse_link(eta[0])[0]
+
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        return -2 * poisson_value(y, np.maximum(mean, 1e-290))[0]
+
     def link(self, mean: Array) -> Array:
         return np.log(mean)
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> CountDistribution:
         return CountDistribution(eta[0], self._alpha(dispersion))
 
-    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        mean = self.mean(eta)
+    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
         return mean * (1 + alpha * mean) if self.has_alpha else mean
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
@@ -92,7 +103,7 @@ class TwoPartCount(Count):
     def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         return self.distribution(eta, alpha).mean()
 
-    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
         return self.distribution(eta, alpha).var()
 
     def expected_information(

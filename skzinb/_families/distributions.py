@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from skzinb._core import Array
-from skzinb._families.count_kernel import LOG_MEAN_LIMIT, count_derivatives, overdispersion_terms, saturated_poisson
+from skzinb._families.count_kernel import LOG_MEAN_LIMIT, count_derivatives, log_probability_of_zero, saturated_count
 from skzinb._families.special import log_one_minus_exp
 
 # NumPy's Poisson sampler refuses rates near 2**63.
@@ -104,7 +104,7 @@ class CountDistribution(Discrete):
     """
 
     def __init__(self, log_mu: Array, alpha: Any, inflation: Array | None = None) -> None:
-        self._log_mu = np.clip(log_mu, -1e4, LOG_MEAN_LIMIT)
+        self._log_mu = np.minimum(np.maximum(log_mu, -1e4), LOG_MEAN_LIMIT)
         self._mu = np.exp(self._log_mu)
         self._alpha = alpha
         self._logit = np.full(1, -np.inf) if inflation is None else inflation
@@ -116,7 +116,11 @@ class CountDistribution(Discrete):
 
     @cached_property
     def _log_count_zero(self) -> Array:
-        return count_derivatives(np.zeros(1), self._log_mu, self._alpha, precise=True).value
+        return log_probability_of_zero(self._mu, self._overdispersion)
+
+    @property
+    def _overdispersion(self) -> Any:
+        return self._alpha if np.ndim(self._alpha) or self._alpha else None
 
     @cached_property
     def _log_share(self) -> Array:
@@ -125,7 +129,8 @@ class CountDistribution(Discrete):
 
     @cached_property
     def _log_zero(self) -> Array:
-        return np.logaddexp(special.log_expit(self._logit), self._log_share + self._log_count_zero)
+        counted = self._log_share + self._log_count_zero
+        return counted if np.isneginf(self._logit).all() else np.logaddexp(special.log_expit(self._logit), counted)
 
     @_quiet
     def logpmf(self, k: ArrayLike) -> Array:
@@ -137,9 +142,9 @@ class CountDistribution(Discrete):
     def loglik(self, y: Array) -> Array:
         """Return ``logpmf`` continued to non-integer y through the gamma function."""
         impossible, y = np.less(y, 0), np.maximum(np.atleast_1d(y), 0)
-        value = count_derivatives(y, self._log_mu, self._alpha).value
-        value = value + saturated_poisson(y) + overdispersion_terms(y, self._alpha)[0]
-        return np.where(impossible, -np.inf, np.where(y == 0, self._log_zero, self._log_share + value))
+        value = count_derivatives(y, self._log_mu, self._overdispersion).value
+        value = np.where(y == 0, self._log_zero, value + (saturated_count(y, self._overdispersion) + self._log_share))
+        return np.where(impossible, -np.inf, value) if impossible.any() else value
 
     def _count_tail(self, k: Array, *, upper: bool) -> Array:
         k, mu, alpha = np.broadcast_arrays(np.floor(k).clip(0, 1e300) + 1, self._mu, self._alpha)
@@ -214,6 +219,11 @@ class HurdleDistribution(CountDistribution):
     @cached_property
     def _log_zero(self) -> Array:
         return special.log_expit(self._logit)
+
+    @_quiet
+    def mean(self) -> Array:
+        """Return E[Y]."""
+        return self._mu / np.expm1(self._log_count_zero) / (-1 - np.exp(self._logit))
 
     @_quiet
     def cdf(self, k: ArrayLike) -> Array:

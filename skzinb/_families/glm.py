@@ -13,6 +13,8 @@ from skzinb._families.count_kernel import saturated_poisson
 from skzinb._families.links import LINKS
 from skzinb._families.special import stirling_remainder
 
+_TINY = np.finfo(float).tiny
+
 
 @dataclass(frozen=True)
 class Linked(Family):
@@ -43,7 +45,11 @@ class Linked(Family):
         return {"log": ("mean ratio",), "logit": ("odds ratio",), "cloglog": ("hazard ratio",)}.get(self.link_name)
 
     def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
-        return LINKS[self.link_name].inverse(eta)[:2]
+        return LINKS[self.link_name].jet(eta)[:2]
+
+    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        mean = LINKS[self.link_name].inverse(eta[0])
+        return mean if trials is None else mean * trials
 
     def link(self, mean: Array) -> Array:
         return LINKS[self.link_name].forward(mean)
@@ -58,22 +64,39 @@ class PowerVariance(Linked):
     @abstractmethod
     def _deviance(self, y: Array, mean: Array) -> Array: ...
 
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        return self._deviance(y, mean)
+
     def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
-        mean, slope, curvature = LINKS[self.link_name].inverse(eta[0])
-        residual, information = y - mean, slope * slope
-        if self.power:
+        mean, slope, curvature = LINKS[self.link_name].jet(eta[0])
+        if self.power and not mean.min(initial=1) > 0:
             mean = np.where(mean > 0, mean, np.nan)
-            precision = 1 / mean**self.power
+        value, residual = self._deviance(y, mean), y - mean
+        value *= -0.5
+        if self.is_linear:
+            return Derivatives(value, [residual], {(0, 0): slope})
+        information = slope * slope
+        if self.power:
+            variance = mean**self.power
             curvature = curvature - self.power * information / mean
-            residual, information = residual * precision, information * precision
-        value = -0.5 * self._deviance(y, mean)
+            residual /= variance
+            information /= variance
         return Derivatives(value, [residual * slope], {(0, 0): information - residual * curvature})
+
+    def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+        return np.maximum(self._deviance(y, self.mean(eta)), 0)
+
+    def expected_information(
+        self, eta: Predictors, alpha: Any = None, trials: Array | None = None
+    ) -> dict[tuple[int, int], Array]:
+        mean, slope = self.inverse_link(eta[0])
+        return {(0, 0): slope**2 / mean**self.power}
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return -self.power / 2 * np.log(y) if self.power else np.zeros_like(y)
 
-    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        return self.mean(eta) ** self.power
+    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
+        return mean**self.power
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
@@ -88,6 +111,10 @@ class Gaussian(PowerVariance):
 
     label, default_link, power = "Gaussian", "identity", 0
     is_least_squares = True
+
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        return self.link_name == "identity"
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         return (y - mean) ** 2
@@ -129,6 +156,14 @@ class InverseGaussian(PowerVariance):
         return stats.invgauss(self.mean(eta) * dispersion, scale=1 / dispersion)
 
 
+def _saturated(successes: Array, failures: Array) -> Array | float:
+    """Return the binomial log-likelihood, less its constant, at each row's own share."""
+    if not (successes * failures).max(initial=0):
+        return 0.0
+    size = successes + failures
+    return special.xlogy(successes, successes / size) + special.xlogy(failures, failures / size)
+
+
 class Binomial(Linked):
     """Successes out of a known number of trials."""
 
@@ -138,9 +173,13 @@ class Binomial(Linked):
         size = 1.0 if trials is None else trials
         failures = size - y
         value, score, information = LINKS[self.link_name].binomial(eta[0], y, failures)
-        if (y * failures).any():
-            value -= special.xlogy(y, y / size) + special.xlogy(failures, failures / size)
+        value -= _saturated(y, failures)
         return Derivatives(value, [score], {(0, 0): information})
+
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        size = 1.0 if trials is None else trials
+        p, failures = np.minimum(np.maximum(mean / size, _TINY), 1 - 1e-16), size - y
+        return 2 * (_saturated(y, failures) - y * np.log(p) - failures * np.log(1 - p))
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         size = np.broadcast_to(1.0 if trials is None else trials, y.shape)
@@ -153,9 +192,8 @@ class Binomial(Linked):
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
         return stats.binom(1 if trials is None else trials.round().astype(np.int64), self.mean(eta).clip(0, 1))
 
-    def variance(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        p = self.mean(eta)
-        return p * np.maximum(1 - p, 1e-17) * (1 if trials is None else trials)
+    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
+        return mean * np.maximum(1 - (mean if trials is None else mean / trials), 1e-17)
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         if trials is None:

@@ -15,18 +15,27 @@ Jet = tuple[Array, Array, Array]
 
 @dataclass(frozen=True)
 class Link:
-    """A link, its inverse, and the binomial log-likelihood where its tails need care."""
+    """A link, its inverse, and the binomial log-likelihood where its tails need care.
+
+    ``slopes`` takes a predictor and its mean to the inverse's first two derivatives.
+    """
 
     forward: Callable[[Array], Array]
-    inverse: Callable[[Array], Jet]
+    inverse: Callable[[Array], Array]
+    slopes: Callable[[Array, Array], tuple[Array, Array]]
     unit_free: bool = False
     careful_binomial: Callable[[Array, Array, Array], Jet] | None = None
+
+    def jet(self, eta: Array) -> Jet:
+        """Return the mean and its first two derivatives."""
+        mean = self.inverse(eta)
+        return mean, *self.slopes(eta, mean)
 
     def binomial(self, eta: Array, successes: Array, failures: Array) -> Jet:
         """Return successes × log p + failures × log(1 - p), its score and its information."""
         if self.careful_binomial:
             return self.careful_binomial(eta, successes, failures)
-        p, slope, curvature = self.inverse(eta)
+        p, slope, curvature = self.jet(eta)
         return _weigh(successes, _log(p, slope, curvature), failures, _log(1 - p, -slope, -curvature))
 
 
@@ -40,24 +49,17 @@ def _log(value: Array, slope: Array, curvature: Array) -> Jet:
     return np.log(value), ratio, curvature / value - ratio**2
 
 
-def _power(exponent: float, *, positive: bool = True) -> Callable[[Array], Jet]:
-    def inverse(eta: Array) -> Jet:
-        eta = np.where(eta > 0, eta, np.nan) if positive else eta
-        mean = eta**exponent
+def _power(forward: Callable[[Array], Array], exponent: float, *, positive: bool = True) -> Link:
+    def slopes(eta: Array, mean: Array) -> tuple[Array, Array]:
         slope = exponent * mean / eta
-        return mean, slope, (exponent - 1) * slope / eta
+        return slope, (exponent - 1) * slope / eta
 
-    return inverse
-
-
-def _exp(eta: Array) -> Jet:
-    mean = np.exp(eta)
-    return mean, mean, mean
+    return Link(forward, lambda eta: (np.where(eta > 0, eta, np.nan) if positive else eta) ** exponent, slopes)
 
 
-def _expit(eta: Array) -> Jet:
-    p, complement, _ = logistic(eta)
-    return p, p * complement, p * complement * (complement - p)
+def _expit_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
+    complement = special.expit(-eta)
+    return p * complement, p * complement * (complement - p)
 
 
 def _logit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
@@ -66,9 +68,9 @@ def _logit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     return successes * eta - trials * softplus, successes * complement - failures * p, trials * p * complement
 
 
-def _normal_cdf(eta: Array) -> Jet:
+def _normal_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
     density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
-    return special.ndtr(eta), density, -eta * density
+    return density, -eta * density
 
 
 def _probit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
@@ -79,10 +81,10 @@ def _probit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     return _weigh(successes, lower(eta, 1), failures, lower(-eta, -1))
 
 
-def _gumbel_cdf(eta: Array) -> Jet:
+def _gumbel_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
     rate = np.exp(np.minimum(eta, 300))
     density = rate * np.exp(-rate)
-    return -np.expm1(-rate), density, density * (1 - rate)
+    return density, density * (1 - rate)
 
 
 def _cloglog_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
@@ -93,14 +95,18 @@ def _cloglog_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
 
 
 LINKS = {
-    "identity": Link(lambda mean: mean, lambda eta: (eta, np.ones_like(eta), np.zeros_like(eta))),
-    "log": Link(np.log, _exp, unit_free=True),
-    "logit": Link(special.logit, _expit, unit_free=True, careful_binomial=_logit_binomial),
-    "probit": Link(special.ndtri, _normal_cdf, unit_free=True, careful_binomial=_probit_binomial),
+    "identity": Link(lambda mean: mean, lambda eta: eta, lambda eta, _: (np.ones(eta.shape), np.zeros(eta.shape))),
+    "log": Link(np.log, np.exp, lambda _, mean: (mean, mean), unit_free=True),
+    "logit": Link(special.logit, special.expit, _expit_slopes, unit_free=True, careful_binomial=_logit_binomial),
+    "probit": Link(special.ndtri, special.ndtr, _normal_slopes, unit_free=True, careful_binomial=_probit_binomial),
     "cloglog": Link(
-        lambda mean: np.log(-np.log1p(-mean)), _gumbel_cdf, unit_free=True, careful_binomial=_cloglog_binomial
+        lambda mean: np.log(-np.log1p(-mean)),
+        lambda eta: -np.expm1(-np.exp(eta)),
+        _gumbel_slopes,
+        unit_free=True,
+        careful_binomial=_cloglog_binomial,
     ),
-    "inverse": Link(lambda mean: 1 / mean, _power(-1, positive=False)),
-    "inverse_squared": Link(lambda mean: 1 / mean**2, _power(-0.5)),
-    "sqrt": Link(np.sqrt, _power(2)),
+    "inverse": _power(lambda mean: 1 / mean, -1, positive=False),
+    "inverse_squared": _power(lambda mean: 1 / mean**2, -0.5),
+    "sqrt": _power(np.sqrt, 2),
 }

@@ -77,7 +77,8 @@ class ZeroInflated(TwoPartCount):
         return Derivatives(value, score, information)
 
     def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        return self.inverse_link(eta[0] if self.marginal else eta[0] - logistic(eta[1])[2])[0]
+        mean = self.inverse_link(eta[0])[0]
+        return mean if self.marginal else mean / (1 + np.exp(eta[1]))
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> CountDistribution:
         log_mu = eta[0] + logistic(eta[1])[2] if self.marginal else eta[0]

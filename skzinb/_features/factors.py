@@ -11,12 +11,13 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.options import check_whole, listing, suggestion
+from skzinb._core.stores import Band, Layout
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings, column_name, function_name, identity
 from skzinb._features.formula import Written
 from skzinb._features.levels import check_levels, sort_levels
-from skzinb._features.limits import MAX_DEGREE
-from skzinb._features.sample import Sample, basis_values
+from skzinb._features.limits import MAX_DEGREE, MAX_WIDTH
+from skzinb._features.sample import Sample, basis_band
 from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
 from skzinb._features.table import Labels, Table
 
@@ -72,7 +73,16 @@ class Spline(Number):
         return [f"{self.name}[{j + 1}]" for j in range(len(self.means))]
 
     def values(self, table: Table, scalings: Scalings) -> Array:
-        return basis_values(self.node, table, scalings, self.basis)[:-1] - self.means[:, None]
+        return self.band(table, scalings).columns()
+
+    def band(self, table: Table, scalings: Scalings) -> Band:
+        """Return the factor's columns as a band."""
+        band = basis_band(self.node, table, scalings, self.basis)
+        assert band.layout.mixing is not None
+        # The functions sum to 1, so centring them only mixes them.
+        return Band(
+            band.first, band.values, Layout(1, band.layout.size, mixing=band.layout.mixing[:, :-1] - self.means)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +96,7 @@ class Category:
     def codes(self, table: Table, scalings: Scalings) -> Array:
         found = expressions.labels(self.node, table, scalings)
         codes = recode(found, self.levels)
-        if codes.min(initial=0) < 0:
+        if not set(found.levels) <= set(self.levels) and codes.min(initial=0) < 0:
             unseen = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
             raise ValueError(
                 f"Column {column_name(self.node) or self.name!r} has the level {listing(unseen)}, which the model did "
@@ -101,8 +111,10 @@ Factor = Number | Category
 
 def recode(found: Labels, levels: Any) -> Array:
     """Return each row's position among the levels, or -1."""
+    if found.levels == list(levels):
+        return found.codes.astype(np.intp)
     position = {level: code for code, level in enumerate(levels)}
-    return np.array([position.get(level, -1) for level in found.levels], np.intp)[found.codes]
+    return np.array([position.get(level, -1) for level in found.levels], np.intp).take(found.codes)
 
 
 def _literal(node: ast.expr) -> Any:
@@ -132,6 +144,16 @@ def _without_by(call: ast.Call) -> Written:
     return Written(ast.unparse(node), node)
 
 
+# Equal factors are one object, so that a refit finds its layout in the cache.
+_number = lru_cache(maxsize=MAX_WIDTH)(Number)
+
+
+@lru_cache(maxsize=64)
+def _category(name: str, node: ast.expr, levels: tuple[Any, ...], spelling: str) -> Category:
+    """``spelling`` tells apart levels that are equal but print differently, as 1 and True do."""
+    return Category(name, node, levels)
+
+
 def _unwrapped(node: ast.expr, function: str) -> ast.expr | None:
     return node.args[0] if isinstance(node, ast.Call) and function_name(node) == function and node.args else None
 
@@ -148,7 +170,8 @@ class FactorLearner:
             self._learn_scalings(node)
         # A column that defines a spline's groups is one category wherever the formula names it.
         self._groups: dict[str, Category] = {}
-        for by in filter(None, map(by_argument, calls)):
+        self.by_arguments = list(filter(None, map(by_argument, calls)))
+        for by in self.by_arguments:
             inner = _unwrapped(by, "C") or by
             if identity(inner) not in self._groups and (inner is not by or self._holds_groups(by)):
                 same = (node for node in calls if identity(_unwrapped(node, "C") or node) == identity(inner))
@@ -181,8 +204,8 @@ class FactorLearner:
         text, node = written
         if self._groups and (key := identity(_unwrapped(node, "C") or node)) in self._groups:
             return self._groups[key]
-        by, groups = by_argument(node), 1
-        if by is not None and isinstance(node, ast.Call):
+        groups = 1
+        if isinstance(node, ast.Call) and (by := by_argument(node)) is not None:
             groups = len(getattr(self.by(by), "levels", [0]))
             text, node = _without_by(node)
         if (key := identity(node)) not in self._factors:
@@ -191,10 +214,10 @@ class FactorLearner:
 
     def _learn(self, text: str, node: ast.expr, groups: int) -> Factor:
         if (name := column_name(node)) is not None:
-            return Number(text, node) if self.sample.table.kind(name) == "number" else self._category(text, node)
+            return _number(text, node) if self.sample.table.kind(name) == "number" else self._category(text, node)
         function = function_name(node)
         if not isinstance(node, ast.Call) or function not in expressions.TERM_FUNCTIONS:
-            return Number(text, node)
+            return _number(text, node)
         if not 1 <= len(node.args) <= (2 if function in ("C", "poly") else 1):
             raise ValueError(f"{text} takes one column; give its options by name, as in spline(x, by=g, n_knots=4).")
         if function == "C":
@@ -221,7 +244,7 @@ class FactorLearner:
             if reference not in levels:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
             levels.insert(0, levels.pop(levels.index(reference)))
-        return Category(text, inner, tuple(levels))
+        return _category(text, inner, tuple(levels), repr(levels))
 
 
 def _reference(text: str, call: ast.Call) -> Any:

@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from formulaic import Formula
-from formulaic.errors import FormulaicError
-
 from skzinb._features.expressions import hide_quoted, parse
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.table import Table
@@ -32,15 +29,18 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
     if isinstance(formula, str):
         if formula in table.names and not formula.isdigit():
             return read_terms([formula], table, free)
-        _check_spelling(formula, table)
+        _check_spelling(formula, tuple(table.names) if table.named else ())
         return _parse(formula, tuple(free) if "." in formula else ())
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
-    names = free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)
+    return _listed(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
+
+
+@lru_cache(maxsize=64)
+def _listed(names: tuple[str, ...]) -> Terms:
     return ((), *((Written(name, ast.Name(name)),) for name in names))
 
 
-@lru_cache(maxsize=512)
 def _skeleton(formula: str) -> str:
     """Return the formula with each quoted name and function call reduced to one letter."""
     text = re.sub(r"""`[^`]*`|'[^']*'|"[^"]*"|\{[^}]*\}""", "x", formula)
@@ -55,7 +55,8 @@ def _skeleton(formula: str) -> str:
     return "".join(out)
 
 
-def _check_spelling(formula: str, table: Table) -> None:
+@lru_cache(maxsize=64)
+def _check_spelling(formula: str, names: tuple[str, ...]) -> None:
     text = _skeleton(formula)
     if found := re.search(r"\([^()|]*\|+([^()]*)\)", text):
         raise ValueError(
@@ -73,7 +74,7 @@ def _check_spelling(formula: str, table: Table) -> None:
         )
     if re.search(r"\bas\.factor\(", formula):
         raise ValueError("A formula has no function as.factor(). Write C(column).")
-    for name in table.names if table.named else ():
+    for name in names:
         if name in formula and not re.fullmatch(r"[\w.]*", name) and name in text:
             raise ValueError(f"Put the column name in backticks in the formula: `{name}`.")
     # The parser would spend minutes expanding what the limit on the width then refuses.
@@ -86,6 +87,10 @@ def _check_spelling(formula: str, table: Table) -> None:
 
 @lru_cache(maxsize=512)
 def _parse(formula: str, free: tuple[str, ...]) -> Terms:
+    # It is a tenth of our import time, and a model of all the columns never needs it.
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
     # Quoted names are hidden from the parser, which would confuse `a b` with `a-b` and trip on `class`.
     masked, quoted = hide_quoted(formula.strip().removeprefix("~"))
     aliases = {name: key for key, name in quoted.items()}

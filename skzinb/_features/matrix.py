@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from itertools import combinations, product
 from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 
 from skzinb._core import Array
 from skzinb._core.design import Design, Penalty
+from skzinb._core.stores import Band, Dense, Index, Layout, Store, as_slice
 from skzinb._features.expressions import Scalings, column_name, columns_in
 from skzinb._features.factors import Category, Factor, FactorLearner, Number, Spline, by_argument
-from skzinb._features.formula import read_terms
+from skzinb._features.formula import Terms, read_terms
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -25,8 +26,15 @@ from skzinb._features.table import Table
 INTERCEPT = "Intercept"
 
 
+class _WithoutCaches:
+    """Keeps what a dataclass has derived from its fields out of a stored model."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Piece(_WithoutCaches):
     """Adjacent columns: every product of some factors' columns, the first factor varying fastest.
 
     ``skips`` is 1 for a category that leaves its reference level out, and otherwise 0.
@@ -35,7 +43,6 @@ class Piece:
     factors: tuple[Factor, ...]
     skips: tuple[int, ...]
     start: int
-    sparse: bool
 
     @cached_property
     def labels(self) -> list[list[str]]:
@@ -48,40 +55,52 @@ class Piece:
 
     @cached_property
     def width(self) -> int:
-        return prod(map(len, self.labels))
+        return prod(map(_size, self.factors, self.skips))
 
     @property
     def names(self) -> list[str]:
         return [":".join(parts[::-1]) or INTERCEPT for parts in product(*self.labels[::-1])]
-
-    @property
-    def cells(self) -> list[int]:
-        """The first column of each combination of levels."""
-        out, stride = [0], 1
-        for factor, labels in zip(self.factors, self.labels, strict=True):
-            if isinstance(factor, Category):
-                out = [cell + stride * code for code in range(len(labels)) for cell in out]
-            stride *= len(labels)
-        return out
 
     @cached_property
     def plain_column(self) -> str | None:
         """The column of X that this piece copies, if that is all it does."""
         return column_name(self.factors[0].node) if [type(f) for f in self.factors] == [Number] else None
 
-    def entries(self, table: Table, scalings: Scalings) -> tuple[Array, Array, Array | None]:
-        """Return the non-zeros: row i has ``values[j, i]`` in column ``cell[i] + shifts[j]`` if cell ≥ 0."""
-        values, shifts, cell, stride = np.ones((1, 1)), np.zeros(1, np.intp), None, 1
-        for factor, skip, labels in zip(self.factors, self.skips, self.labels, strict=True):
+    @cached_property
+    def _layout(self) -> Layout:
+        """Where the columns are when each combination of levels has the numeric ones side by side."""
+        size = prod(_size(factor) for factor in self.factors if not isinstance(factor, Category))
+        kept, strides = np.zeros(1, np.intp), {True: size, False: 1}
+        for factor, skip in zip(self.factors, self.skips, strict=True):
+            kind = isinstance(factor, Category)
+            kept = (strides[kind] * np.arange(skip, _size(factor))[:, None] + kept).ravel()
+            strides[kind] *= _size(factor)
+        return Layout(strides[True] // size, size, as_slice(kept))
+
+    def store(self, table: Table, scalings: Scalings) -> Store:
+        """Return the columns for a table's rows, without the zeros of categories and of a lone spline."""
+        layout, cell, values, curve, stride = self._layout, None, None, None, 1
+        for factor in self.factors:
             if isinstance(factor, Category):
-                codes = factor.codes(table, scalings) - skip
-                cell = codes * stride if cell is None else np.where((cell < 0) | (codes < 0), -1, cell + codes * stride)
+                codes = factor.codes(table, scalings)
+                cell, stride = codes if cell is None else cell + stride * codes, stride * len(factor.levels)
+                continue
+            if curve is None and isinstance(factor, Spline) and _size(factor) == layout.size:
+                curve = factor.band(table, scalings)
+                own: Any = curve.values
             else:
                 own = factor.values(table, scalings)
-                values = own if values.size == 1 == stride else (own[:, None] * values).reshape(-1, table.n_rows)
-                shifts = (stride * np.arange(len(own))[:, None] + shifts).ravel()
-            stride *= len(labels)
-        return values, shifts, cell
+            values = own if values is None else (own[:, None] * values).reshape(len(own) * len(values), -1)
+        if curve is not None:
+            first = curve.first if cell is None else curve.first + curve.layout.size * cell
+            return Band(first, values, Layout(layout.cells, curve.layout.size, layout.kept, curve.layout.mixing))
+        if cell is None:
+            return Dense(np.ones((1, table.n_rows)) if values is None else values)
+        return Band(cell if layout.size == 1 else cell * layout.size, values, layout)
+
+
+def _size(factor: Factor, skip: int = 0) -> int:
+    return len(factor.levels) - skip if isinstance(factor, Category) else len(factor.column_names)
 
 
 @dataclass(frozen=True)
@@ -98,7 +117,7 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class ModelMatrix:
+class ModelMatrix(_WithoutCaches):
     """A formula with all that it learned from the training rows. This is the one path to a design."""
 
     terms: tuple[Term, ...]
@@ -111,37 +130,18 @@ class ModelMatrix:
         written = read_terms(formula, sample.table, free)
         _check_width(len(written), "The model")
         learner = FactorLearner(sample, options, [factor for term in written for factor in term])
-        named: dict[frozenset[Factor], tuple[str, tuple[Factor, ...]]] = {}
-        for term in written:
-            name, factors = ":".join(f.text for f in term) or INTERCEPT, [learner.learn(f) for f in term]
-            if len(term) > 1 and any(isinstance(f, Spline) and f.penalised for f in factors):
-                raise ValueError(f"{name}: a penalised curve cannot be part of an interaction. Write s(x, by=g).")
-            for by in (learner.by(node) for f in term if (node := by_argument(f.node)) is not None):
-                named.setdefault(frozenset([by]), (by.name, (by,)))
-                factors.append(by)
-            named.setdefault(frozenset(factors), (name, tuple(dict.fromkeys(factors))))
-
-        terms, pieces, spanned, start = [], [], set(), 0  # type: ignore[var-annotated]
-        for name, own in sorted(named.values(), key=lambda item: len(item[1])):
-            first = start
-            for kept, skips in _codings(own, spanned):
-                cells = prod(len(f.levels) for f in kept if isinstance(f, Category))
-                sparse = cells > 100 or (cells >= 8 and cells * sample.n_rows > 50_000)
-                copied = sample.table.is_sparse and Piece(kept, skips, start, sparse).plain_column is not None
-                pieces.append(Piece(kept, skips, start, sparse or copied))
-                start += pieces[-1].width
-                _check_width(start, f"With the term {name!r} the model")
-            terms.append(Term(name, own, slice(first, start)))
-        return cls(tuple(terms), tuple(piece for piece in pieces if piece.width), learner.scalings)
+        learned = tuple([tuple([learner.learn(factor) for factor in term]) for term in written])
+        groups = tuple((node, learner.by(node)) for node in learner.by_arguments)
+        return _lay_out(written, learned, groups, tuple(learner.scalings.items()))
 
     @cached_property
     def names(self) -> list[str]:
         return [name for piece in self.pieces for name in piece.names]
 
-    @property
-    def variables(self) -> set[str]:
+    @cached_property
+    def variables(self) -> frozenset[str]:
         """The columns of X that the formula reads."""
-        return {name for term in self.terms for factor in term.factors for name in columns_in(factor.node)}
+        return frozenset(name for term in self.terms for own in term.factors for name in columns_in(own.node))
 
     @property
     def width(self) -> int:
@@ -151,7 +151,11 @@ class ModelMatrix:
     def has_intercept(self) -> bool:
         return not self.terms[0].factors
 
-    @property
+    @cached_property
+    def has_curves(self) -> bool:
+        return any(term.is_curve for term in self.terms)
+
+    @cached_property
     def penalties(self) -> list[Penalty]:
         """One roughness penalty for each curve of each s()."""
         out = []
@@ -164,48 +168,58 @@ class ModelMatrix:
                 out += [Penalty(slice(start, start + size), matrix[:-1, :-1], rank) for start in starts]
         return out
 
-    def build(self, table: Table) -> Design:
-        """Return the design of a table's rows."""
-        is_sparse = np.repeat([piece.sparse for piece in self.pieces], [piece.width for piece in self.pieces])
-        # A column's position within its own storage.
-        position = np.where(is_sparse, np.cumsum(is_sparse), np.cumsum(~is_sparse)) - 1
-        dense = np.empty((np.count_nonzero(~is_sparse), table.n_rows))
-        copies: dict[bool, dict[str, int]] = {False: {}, True: {}}
-        scattered = []
-        for piece in self.pieces:
-            at = position[piece.start]
-            if (name := piece.plain_column) is not None:
-                copies[piece.sparse][name] = at
-                continue
-            values, shifts, cell = piece.entries(table, self.scalings)
-            if cell is None:
-                dense[at + shifts] = values
-            elif piece.sparse:
-                scattered.append((values * (cell >= 0), at + shifts[:, None] + cell.clip(min=0)))
-            else:
-                for base in piece.cells:
-                    member = (cell == base).astype(float)
-                    for row, shift in zip(values, shifts.tolist(), strict=True):
-                        np.multiply(row, member, out=dense[at + base + shift])
-        if copies[False]:
-            table.copy_numbers(list(copies[False]), dense, np.array(list(copies[False].values())))
-        if not is_sparse.any():
-            return Design(dense)
+    @cached_property
+    def plain_columns(self) -> tuple[str, ...]:
+        """The columns of X that are taken as they are."""
+        return tuple(piece.plain_column for piece in self.pieces if piece.plain_column is not None)
 
-        shape = table.n_rows, np.count_nonzero(is_sparse)
-        parts = []
-        if scattered:
-            values = np.column_stack([row for own, _ in scattered for row in own])
-            # scipy's products are quickest with 32-bit indices.
-            kind = np.int32 if values.size < 2**31 else np.int64
-            columns = np.column_stack([row.astype(kind) for _, own in scattered for row in own])
-            starts = np.arange(table.n_rows + 1, dtype=kind) * values.shape[1]
-            parts.append(sp.csr_array((values.ravel(), columns.ravel(), starts), shape=shape))
-        if copies[True]:
-            copied = table.sparse_numbers(list(copies[True]))
-            columns = np.array(list(copies[True].values()))[copied.indices]
-            parts.append(sp.csr_array((copied.data, columns, copied.indptr), shape=shape))
-        return Design(dense, sum(parts[1:], parts[0]), is_sparse)
+    @cached_property
+    def _plan(self) -> tuple[Array, list[Piece]]:
+        """The places of the plain columns, and the other pieces."""
+        places = np.array([piece.start for piece in self.pieces if piece.plain_column is not None])
+        return places, [piece for piece in self.pieces if piece.plain_column is None]
+
+    def build(self, table: Table) -> Design:
+        """Return the design of a table's rows. It may share memory with X."""
+        places, others = self._plan
+        stores: list[tuple[Store, Index]] = []
+        start = 0
+        for store in table.stores(self.plain_columns):
+            own, start = places[start : start + store.shape[0]], start + store.shape[0]
+            # The places increase, so their ends tell whether they are consecutive.
+            first, last = own.item(0), own.item(-1)
+            stores.append((store, slice(first, last + 1) if last - first < len(own) else own))
+        stores += [(own.store(table, self.scalings), slice(own.start, own.start + own.width)) for own in others]
+        return Design(stores, self.width)
+
+
+@lru_cache(maxsize=16)
+def _lay_out(
+    written: Terms,
+    learned: tuple[tuple[Factor, ...], ...],
+    groups: tuple[tuple[ast.expr, Factor], ...],
+    scalings: tuple[tuple[str, tuple[float, float]], ...],
+) -> ModelMatrix:
+    """Order the terms and give each its columns. ``groups`` has the factor of each spline's ``by``."""
+    named: dict[frozenset[Factor], tuple[str, tuple[Factor, ...]]] = {}
+    for term, factors in zip(written, learned, strict=True):
+        name = ":".join(f.text for f in term) or INTERCEPT
+        if len(term) > 1 and any(isinstance(f, Spline) and f.penalised for f in factors):
+            raise ValueError(f"{name}: a penalised curve cannot be part of an interaction. Write s(x, by=g).")
+        for by in (dict(groups)[node] for f in term if (node := by_argument(f.node)) is not None):
+            named.setdefault(frozenset([by]), (by.name, (by,)))
+            factors += (by,)
+        named.setdefault(frozenset(factors), (name, tuple(dict.fromkeys(factors))))
+
+    terms, pieces, spanned, start = [], [], set(), 0  # type: ignore[var-annotated]
+    for name, own in sorted(named.values(), key=lambda item: len(item[1])):
+        first = start
+        for kept, skips in _codings(own, spanned):
+            pieces.append(Piece(kept, skips, start))
+            start += pieces[-1].width
+            _check_width(start, f"With the term {name!r} the model")
+        terms.append(Term(name, own, slice(first, start)))
+    return ModelMatrix(tuple(terms), tuple(piece for piece in pieces if piece.width), dict(scalings))
 
 
 def _check_width(width: int, subject: str) -> None:

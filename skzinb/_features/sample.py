@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.stores import Band
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings
 from skzinb._features.splines import Basis
@@ -42,13 +43,13 @@ class Sample:
 
     def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
         """Return the mean of each basis function."""
-        rows = basis_values(node, self.table, scalings, basis)
-        return rows.mean(axis=1) if self.frequency is None else rows @ self.frequency / self.n
+        weights = np.ones(self.n_rows) if self.frequency is None else self.frequency
+        return basis_band(node, self.table, scalings, basis).transpose_dot(weights[None])[0] / self.n
 
 
-def basis_values(node: ast.expr, table: Table, scalings: Scalings, basis: Basis) -> Array:
+def basis_band(node: ast.expr, table: Table, scalings: Scalings, basis: Basis) -> Band:
     """Evaluate a basis once for a table, however many terms and parts use it."""
     key = expressions.identity(node), basis, tuple(scalings.values())
     if key not in table.cache:
-        table.cache[key] = basis(expressions.numbers(node, table, scalings))
+        table.cache[key] = basis.band(expressions.numbers(node, table, scalings))
     return table.cache[key]

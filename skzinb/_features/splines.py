@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from math import factorial, frexp
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline
-from sklearn.preprocessing import SplineTransformer
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
-from skzinb._core.threads import thread_map
+from skzinb._core.stores import Band, Layout
+from skzinb._core.threads import row_slices, thread_map
 from skzinb._features.limits import MAX_DEGREE, MAX_KNOTS
 
 _ROWS_AT_ONCE = 16_384
@@ -49,17 +50,9 @@ class SplineOptions:
 SMOOTH_DEFAULTS = SplineOptions(n_knots=8, knots="uniform")
 
 
-@lru_cache(maxsize=256)
-def _functions(knots: tuple[float, ...], degree: int, periodic: bool) -> BSpline:
-    """Return SplineTransformer's basis as a function, which spares every call its input checks."""
-    column = np.array(knots)[:, None]
-    extrapolation = "periodic" if periodic else "continue"
-    return SplineTransformer(knots=column, degree=degree, extrapolation=extrapolation).fit(column).bsplines_[0]
-
-
 @dataclass(frozen=True)
 class Basis:
-    """A B-spline basis, whose functions sum to 1."""
+    """A B-spline basis, whose functions sum to 1. They are those of scikit-learn's SplineTransformer."""
 
     knots: tuple[float, ...]
     degree: int
@@ -69,22 +62,37 @@ class Basis:
     def size(self) -> int:
         return len(self.knots) - 1 + (0 if self.extrapolation == "periodic" else self.degree)
 
+    def extended_knots(self) -> Array:
+        """Return the knots with ``degree`` more at each end."""
+        knots, degree = np.array(self.knots), self.degree
+        if self.extrapolation == "periodic":
+            period = knots[-1] - knots[0]
+            return np.concatenate([knots[-degree - 1 : -1] - period, knots, knots[1 : degree + 1] + period])
+        steps = np.arange(1, degree + 1)
+        below, above = knots[0] - (knots[1] - knots[0]) * steps[::-1], knots[-1] + (knots[-1] - knots[-2]) * steps
+        return np.concatenate([below, knots, above])
+
+    def band(self, values: Array) -> Band:
+        """Return the functions at these values, of which degree + 1 are not 0 at any."""
+        pieces, low, high = _polynomials(self), self.knots[0], self.knots[-1]
+        first, out = np.empty(len(values), np.intp), np.empty((self.degree + 1, len(values)))
+
+        def fill(rows: slice) -> None:
+            x = low + (values[rows] - low) % (high - low) if self.extrapolation == "periodic" else values[rows]
+            # Counting is quicker than a binary search, whose branches cannot be predicted.
+            at = (x >= pieces.starts[1:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
+            distance, own = (x - pieces.starts.take(at)) * pieces.scale, out[:, rows]
+            own[...], first[rows] = pieces.coefficients[0].take(at, axis=1), pieces.first.take(at)
+            for coefficients in pieces.coefficients[1:]:
+                own *= distance
+                own += coefficients.take(at, axis=1)
+
+        list(thread_map(fill, row_slices(len(values), _ROWS_AT_ONCE), least=4))
+        return Band(first, out, pieces.layout)
+
     def __call__(self, values: Array) -> Array:
         """Return the functions as rows."""
-        periodic = self.extrapolation == "periodic"
-        functions, out = _functions(self.knots, self.degree, periodic), np.empty((self.size, len(values)))
-
-        def fill(start: int) -> None:
-            x = values[start : start + _ROWS_AT_ONCE]
-            low, high = self.knots[0], self.knots[-1]
-            inside = low + (x - low) % (high - low) if periodic else x.clip(low, high)
-            own = functions(inside)
-            if self.extrapolation == "linear":
-                own += functions(inside, nu=1) * (x - inside)[:, None]
-            out[:, start : start + _ROWS_AT_ONCE] = own.T
-
-        list(thread_map(fill, range(0, len(values), _ROWS_AT_ONCE)))
-        return out
+        return self.band(values).columns()
 
     def roughness(self) -> tuple[Array, int]:
         """Return the second-difference penalty on the coefficients, and its rank."""
@@ -93,10 +101,45 @@ class Basis:
             differences = np.roll(identity, 1, axis=1) - 2 * identity + np.roll(identity, -1, axis=1)
             return differences.T @ differences, self.size - 1
         # Divided differences, so that a straight line is free on uneven knots too.
-        knots = _functions(self.knots, self.degree, False).t
+        knots = self.extended_knots()
         gaps = np.diff(np.convolve(knots[1:-1], np.ones(self.degree) / self.degree, "valid"))
         differences = np.diff(np.diff(identity, axis=0) * (gaps.mean() / gaps)[:, None], axis=0)
         return differences.T @ differences, self.size - 2
+
+
+class _Polynomials(NamedTuple):
+    """A basis in pieces: one below the knots, and one from each knot on.
+
+    Attributes
+    ----------
+    first : ndarray of int
+        The first function that is not 0 in each piece.
+    coefficients : ndarray of shape (degree + 1, degree + 1, pieces)
+        For each power of the distance from a piece's start, the highest first, and each such function.
+    scale : float
+        What multiplies that distance, so that no unit can make a power overflow.
+    """
+
+    starts: Array
+    first: Array
+    coefficients: Array
+    scale: float
+    layout: Layout
+
+
+@lru_cache(maxsize=256)
+def _polynomials(basis: Basis) -> _Polynomials:
+    degree, count = basis.degree, len(basis.knots) - 1 + basis.degree
+    scale, starts = 2.0 ** -frexp(basis.knots[-1] - basis.knots[0])[1], np.array([basis.knots[0], *basis.knots])
+    functions = BSpline.construct_fast(basis.extended_knots() * scale, np.eye(count), degree)
+    pieces, first = np.arange(len(starts)), np.array([0, *range(count - degree), count - degree - 1])
+    taylor = np.array([functions(starts * scale, nu=power) / factorial(power) for power in range(degree, -1, -1)])
+    coefficients = np.ascontiguousarray(taylor[:, pieces, first + np.arange(degree + 1)[:, None]])
+    coefficients[: degree - (basis.extrapolation == "linear"), :, :: len(starts) - 1] = 0
+    # A periodic basis's last functions are its first ones again.
+    return _Polynomials(
+        starts, first, coefficients, scale, Layout(1, count, mixing=np.eye(basis.size)[np.arange(count) % basis.size])
+    )
 
 
 def place_knots(

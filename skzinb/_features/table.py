@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from copy import copy
+from functools import lru_cache
+from math import isfinite
 from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -15,11 +17,14 @@ from sklearn.utils import check_array
 
 from skzinb._core import Array
 from skzinb._core.options import listing, suggestion
-from skzinb._core.threads import thread_map
+from skzinb._core.stores import Dense, Sparse, Store
+from skzinb._core.threads import row_slices, thread_map
 
 Kind = Literal["number", "text", "category", "date"]
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
+# pandas hands over a block of columns in about the time that it takes for this many single ones.
+_MIN_RUN_AT_ONCE = 8
 
 
 class Labels(NamedTuple):
@@ -49,11 +54,11 @@ def is_partitioned(X: Any) -> bool:
 
 def kind_of(series: pd.Series) -> Kind:
     """Say what a column holds."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
+    if isinstance(dtype := series.dtype, pd.CategoricalDtype):
         return "category"
-    if series.dtype.kind in "biuf":
+    if dtype.kind in "biuf":
         return "number"
-    inferred = "date" if series.dtype.kind in "mM" else pd.api.types.infer_dtype(series)
+    inferred = "date" if dtype.kind in "mM" else pd.api.types.infer_dtype(series)
     if inferred == "complex":
         raise ValueError(f"Complex data not supported: {series.name!r} holds complex numbers.")
     return "number" if inferred in _NUMBERS else "date" if inferred in _DATES else "text"
@@ -74,9 +79,13 @@ def check_finite(values: Array, subject: str) -> Array:
     return values
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
 def numbers_of(series: pd.Series, subject: str) -> Array:
     """Return a column as floats, with NaN where it is missing."""
-    if series.dtype.kind in "biuf" and isinstance(series.dtype, np.dtype):
+    if _is_plain(series.dtype):
         return series.to_numpy(float)
     kind = kind_of(series)
     if kind == "category" and series.cat.categories.dtype.kind in "biuf":
@@ -93,12 +102,38 @@ def numbers_of(series: pd.Series, subject: str) -> Array:
     return series.to_numpy(float, na_value=np.nan)
 
 
-def _as_slice(positions: list[int]) -> Any:
-    """Return consecutive positions as a slice, which NumPy copies without gathering."""
-    first = positions[0]
-    return (
-        slice(first, first + len(positions)) if positions == list(range(first, first + len(positions))) else positions
-    )
+@lru_cache(maxsize=64)
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
+
+
+@lru_cache(maxsize=64)
+def _lookup(names: tuple[str, ...]) -> tuple[dict[str, int], set[str]]:
+    """Return each name's position, and the names that are repeated."""
+    return {name: j for j, name in enumerate(names)}, {name for name, count in Counter(names).items() if count > 1}
+
+
+@lru_cache(maxsize=64)
+def _runs(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[slice] | None:
+    """Return the positions of some columns as runs of neighbours; None if one is absent or repeated."""
+    positions, repeated = _lookup(names)
+    if not positions.keys() - repeated >= set(wanted):
+        return None
+    runs: list[slice] = []
+    for j in map(positions.__getitem__, wanted):
+        runs.append(slice(runs.pop().start if runs and runs[-1].stop == j else j, j + 1))
+    return runs
+
+
+def _all_finite(columns: Array) -> bool:
+    """Say no if a value is not finite, and perhaps if one is huge. A sum is quicker than a test of each."""
+    width, n_rows = columns.shape
+    ones = np.ones((1, width))
+
+    def total(rows: slice) -> float:
+        return Dense(columns[:, rows]).dot(ones).sum()
+
+    return isfinite(sum(thread_map(total, row_slices(n_rows, 2**19 // width + 1), least=4)))
 
 
 class Table:
@@ -116,32 +151,29 @@ class Table:
         self._frame: Any = None
         self._matrix: Any = None
         self._rows: Any = None
-        own: list[Any]
         self.cache: dict[Any, Any] = {}
-        self.index = X.index if isinstance(X, pd.DataFrame) else None
-        ready = isinstance(X, pd.DataFrame | np.ndarray) or is_partitioned(X)
-        frame: Any = X if ready else nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame) or is_partitioned(X):
-            raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
-        if isinstance(frame, pd.DataFrame | nw.DataFrame):
-            self._frame, own = frame, frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns
-        elif type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == float:
+        self.index, own = None, []
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == float:
             # check_array would return it as it is, in a tenth of a small fit's time.
-            self._matrix, own = X, []
+            self._matrix = X
+        elif isinstance(X, pd.DataFrame):
+            self._frame, self.index, own = X, X.index, X.columns.tolist()
+        elif is_partitioned(X) or isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
+            raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
+        elif isinstance(frame, nw.DataFrame):
+            self._frame, own = frame, frame.columns
         else:
-            self._matrix, own = check_array(X, accept_sparse=["csr", "csc"], dtype=float, ensure_all_finite=False), []
+            self._matrix = check_array(X, accept_sparse="csr", dtype=float, ensure_all_finite=False)
         shape = (self._frame if self._matrix is None else self._matrix).shape
         self.n_rows: int = shape[0]
         self.named = any(isinstance(name, str) for name in own)
         self._own: list[Any] = own
-        self.rename([str(name) for name in own] if self.named else [f"x{j}" for j in range(shape[1])])
+        self.rename(map(str, own) if self.named else _numbered(shape[1]))
 
-    def rename(self, names: Sequence[str]) -> None:
+    def rename(self, names: Iterable[str]) -> None:
         """Give the columns these names, by position."""
-        self.names = list(names)
-        self._positions = {name: j for j, name in enumerate(self.names)}
-        repeated = len(self._positions) < len(self.names)
-        self._repeated = {name for name, count in Counter(self.names).items() if count > 1} if repeated else set()
+        self.names = tuple(names)
+        self._positions, self._repeated = _lookup(self.names)
 
     def take(self, keep: Array) -> Table:
         """Return the rows where ``keep`` is true."""
@@ -169,16 +201,12 @@ class Table:
             raise ValueError(f"X has more than one column named {column!r}. Rename or drop the others.")
         return str(column)
 
-    @property
-    def is_sparse(self) -> bool:
-        return sp.issparse(self._matrix)
-
     def series(self, name: str) -> pd.Series:
         """Return a column as it is stored."""
         if ("series", name) not in self.cache:
             j = self._positions[self.resolve(name)]
             if self._matrix is not None:
-                column = self._matrix[:, [j]].toarray()[:, 0] if self.is_sparse else self._matrix[:, j]
+                column = self._matrix[:, [j]].toarray()[:, 0] if sp.issparse(self._matrix) else self._matrix[:, j]
                 series = pd.Series(column, name=name, copy=False)
             elif isinstance(self._frame, pd.DataFrame):
                 series = self._frame[self._own[j]]
@@ -187,8 +215,17 @@ class Table:
             self.cache["series", name] = series if self._rows is None else series.iloc[self._rows]
         return self.cache["series", name]
 
+    @property
+    def _plain(self) -> list[bool]:
+        """Which columns are known to be NumPy numbers without being read."""
+        if "plain" not in self.cache:
+            at_once = isinstance(self._frame, pd.DataFrame) and len(self.names) >= _MIN_RUN_AT_ONCE
+            known = [self._matrix is not None] * len(self.names)
+            self.cache["plain"] = list(map(_is_plain, self._frame.dtypes.tolist())) if at_once else known
+        return self.cache["plain"]
+
     def kind(self, name: str) -> Kind:
-        if self._matrix is not None and name in self._positions:
+        if name in self._positions and self._plain[self._positions[name]]:
             return "number"
         if ("kind", name) not in self.cache:
             self.cache["kind", name] = kind_of(self.series(name))
@@ -198,50 +235,57 @@ class Table:
         """Return a column as finite floats."""
         if ("numbers", name) not in self.cache:
             subject = f"Column {name!r}"
-            self.cache["numbers", name] = check_finite(numbers_of(self.series(name), subject), subject)
+            if isinstance(self._matrix, np.ndarray):
+                values = self._matrix[
+                    slice(None) if self._rows is None else self._rows, self._positions[self.resolve(name)]
+                ]
+            else:
+                values = numbers_of(self.series(name), subject)
+            self.cache["numbers", name] = check_finite(values, subject)
         return self.cache["numbers", name]
 
     def labels(self, name: str) -> Labels:
         """Return a column as codes. A categorical keeps its order of levels; the rest are unsorted."""
         if ("labels", name) not in self.cache:
             series = self.series(name)
-            if isinstance(series.dtype, pd.CategoricalDtype):
-                codes, levels = series.array.codes, series.dtype.categories
+            if isinstance(dtype := series.dtype, pd.CategoricalDtype):
+                codes, levels = series.array.codes, dtype.categories
             else:
-                codes, levels = pd.factorize(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
+                codes, levels = pd.factorize(series.to_numpy() if isinstance(dtype, np.dtype) else series.array)
             refuse_rows(codes < 0, f"Column {name!r}", "is missing (NaN)", "Drop those rows, or give them a level.")
-            if series.dtype.kind == "f":
+            if dtype.kind == "f":
                 self.numbers(name)  # refuses an infinite label
             self.cache["labels", name] = Labels(codes, levels.tolist())
         return self.cache["labels", name]
 
-    def copy_numbers(self, names: list[str], out: Array, at: Array) -> None:
-        """Write numeric columns into the rows ``at`` of a transposed design."""
-        if self._matrix is None or self._rows is not None or self.is_sparse:
-            for name, row in zip(names, at, strict=True):
-                out[row] = self.numbers(name)
-            return
-        columns, rows = _as_slice([self._positions[self.resolve(name)] for name in names]), _as_slice(at.tolist())
-        # Transposing in cache-sized pieces is several times quicker than column by column.
-        step = max(64, 2**16 // self._matrix.shape[1])
+    def stores(self, names: tuple[str, ...]) -> list[Store]:
+        """Return finite numeric columns in order, several to a store where X has them side by side."""
+        if (runs := _runs(self.names, names)) is None:
+            self.resolve(next(name for name in names if name not in self._positions or name in self._repeated))
+        if not runs:
+            return []
+        if sp.issparse(self._matrix):
+            return [self._sparse_store(names, runs)]
+        out: list[Store] = []
+        for run in runs:
+            if self._matrix is not None:
+                columns = self._matrix[:, run].T
+            elif run.stop - run.start >= _MIN_RUN_AT_ONCE and all(self._plain[run]):
+                whole = run.stop - run.start == len(self.names)
+                columns = (self._frame if whole else self._frame.iloc(axis=1)[run]).to_numpy(float).T
+            else:
+                out += [Dense(self.numbers(name)[None]) for name in self.names[run]]
+                continue
+            out.append(own := Dense(columns) if self._rows is None else Dense(columns).take(self._rows))
+            if not _all_finite(own.values):
+                for name in self.names[run]:
+                    self.numbers(name)
+        return out
 
-        def copy_piece(start: int) -> bool:
-            piece = self._matrix[start : start + step, columns]
-            out[rows, start : start + step] = piece.T
-            return bool(np.isfinite(piece).all())
-
-        starts = range(0, self.n_rows, step)
-        finite = list(thread_map(copy_piece, starts)) if len(starts) > 8 else [copy_piece(start) for start in starts]
-        if not all(finite):
-            for name in names:
-                self.numbers(name)
-
-    def sparse_numbers(self, names: list[str]) -> Any:
-        """Return numeric columns as a sparse matrix."""
-        if not self.is_sparse:
-            return sp.csr_array(np.column_stack([self.numbers(name) for name in names]))
-        matrix = sp.csr_array(self._matrix)[:, [self._positions[self.resolve(name)] for name in names]]
-        matrix = matrix if self._rows is None else matrix[self._rows]
-        if not np.isfinite(matrix.data).all():
-            self.numbers(names[matrix.indices[np.isfinite(matrix.data).argmin()]])
-        return matrix
+    def _sparse_store(self, names: tuple[str, ...], runs: list[slice]) -> Sparse:
+        store = Sparse(self._matrix)
+        store = store if runs == [slice(0, len(self.names))] else store.select(np.r_[*runs])
+        store = store if self._rows is None else store.take(self._rows)
+        if not (finite := np.isfinite(store.matrix.data)).all():
+            self.numbers(names[store.matrix.indices[finite.argmin()]])
+        return store

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
+from skzinb._core.threads import numerics
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -96,7 +97,10 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         options = SplineOptions(self.n_knots, self.degree, self.knots, self.extrapolation)
         options.check()
         free = [name for name in table.names if name not in passed]
-        matrix = ModelMatrix.learn(self.formula, Sample(table, frequency), options, free)
+        with numerics():
+            matrix = ModelMatrix.learn(self.formula, Sample(table, frequency), options, free)
+            # This refuses missing values.
+            table.stores(matrix.plain_columns)
         if matrix.penalties:
             raise ValueError(
                 "A matrix cannot carry the penalty of s() to the next step. Put s() in the estimator's mean= or "
@@ -104,9 +108,6 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
             )
         if twice := set(passed) & set(matrix.names):
             raise ValueError(f"Column {twice.pop()!r} is both a term and passed through. Write it as I(column).")
-        for piece in matrix.pieces:
-            if piece.plain_column is not None:
-                table.numbers(piece.plain_column)
         self._matrix, self._passed = matrix, passed
         remember_columns(self, table)
         return self
@@ -147,7 +148,8 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
 
     def _columns(self, table: Table) -> Any:
         skip = int(self._matrix.has_intercept)
-        values = self._matrix.build(table).toarray()[:, skip:]
+        with numerics():
+            values = self._matrix.build(table).toarray()[:, skip:]
         if not self._passed:
             return values
         frame = pd.DataFrame(values, index=table.index, columns=self._matrix.names[skip:], copy=False)
@@ -179,7 +181,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         return (self._matrix,)
 
     def _columns_read(self) -> set[str]:
-        return self._matrix.variables | set(self._passed)
+        return {*self._matrix.variables, *self._passed}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,9 @@ def read_vector(values: Any, role: str, table: Table) -> Array:
         raise ValueError(
             f"X has {table.n_rows} rows, but {subject} has {len(values)}: inconsistent numbers of samples."
         )
-    plain = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-    return check_finite(np.asarray(values, float) if plain else numbers_of(pd.Series(values), subject), subject)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return check_finite(np.asarray(values, float), subject)
+    return check_finite(numbers_of(values if isinstance(values, pd.Series) else pd.Series(values), subject), subject)
 
 
 def check_index(index: pd.Index, subject: str, table: Table) -> None:
@@ -53,7 +55,7 @@ def check_index(index: pd.Index, subject: str, table: Table) -> None:
         )
 
 
-def refuse_leak(y: Any, values: Array, table: Table, used: set[str]) -> None:
+def refuse_leak(y: Any, values: Array, table: Table, used: Collection[str]) -> None:
     """Refuse a response that is also one of the columns that the model reads."""
     name = response_name(y)
     if table.named and name in used and table.kind(name) == "number" and np.array_equal(table.numbers(name), values):
@@ -98,5 +100,6 @@ def recall_columns(estimator: Any, X: Any) -> Table:
         raise ValueError(f"X has {len(table.names)} features, but {name} is expecting {width} features as input.")
     if trained is not None:
         warnings.warn(f"X does not have valid feature names, but {name} was fitted with feature names", stacklevel=3)
-    table.rename([f"x{j}" for j in range(width)] if trained is None else trained)
+    if trained is not None or table.named:
+        table.rename([f"x{j}" for j in range(width)] if trained is None else trained)
     return table

@@ -11,6 +11,7 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.design import Design
+from skzinb._core.structured import rescaled
 from skzinb._report.sampling import unit_codes
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
@@ -52,7 +53,7 @@ class Covariance:
     def std_errors(self, contrasts: Array | None = None) -> Array:
         """Return the standard errors of the combinations, by default of the parameters."""
         rows = self.combinations if contrasts is None else self._pull(contrasts)
-        return np.sqrt((self.inner.diagonal() if rows is None else np.vecdot(rows @ self.inner, rows)).clip(min=0))
+        return np.sqrt(np.maximum(self.inner.diagonal() if rows is None else np.vecdot(rows @ self.inner, rows), 0))
 
     def predictor_errors(self, design: Design, span: slice) -> Array:
         """Return the standard errors of one part's predictor for the rows of a design."""
@@ -62,15 +63,19 @@ class Covariance:
         working = design.recombine(self.combinations[span][:, own])
         return np.sqrt(working.row_forms(self.inner[np.ix_(own, own)]).clip(min=0))
 
+    @property
+    def _is_normal(self) -> bool:
+        return bool(np.isinf(self.df).all())
+
     def critical(self, level: float) -> Any:
         """Return the multiplier of a two-sided interval."""
         share = (1 + level) / 2
-        return np.where(np.isinf(self.df), special.ndtri(share), special.stdtrit(np.minimum(self.df, 1e10), share))[()]
+        return special.ndtri(share) if self._is_normal else special.stdtrit(np.minimum(self.df, 1e10), share)
 
     def p_values(self, statistics: Array) -> Array:
         """Return two-sided p-values."""
         lower = -np.abs(statistics)
-        return 2 * np.where(np.isinf(self.df), special.ndtr(lower), special.stdtr(np.minimum(self.df, 1e10), lower))
+        return 2 * (special.ndtr(lower) if self._is_normal else special.stdtr(np.minimum(self.df, 1e10), lower))
 
     def wald(self, contrasts: Array, differences: Array) -> tuple[float, int, float]:
         """Return the χ² (or with finite ``df`` the F) statistic, its degrees of freedom and p-value."""
@@ -89,7 +94,7 @@ class Covariance:
 
 
 def _finish(fit: Fit, working: Array, kind: str, df: float, description: str) -> Covariance:
-    inner = working * np.outer(fit.slopes, fit.slopes) if (fit.slopes != 1).any() else working
+    inner = rescaled(working, fit.slopes) if fit.family.has_alpha or fit.n_nodes else working
     return Covariance(inner, fit.combinations, kind, df, description)
 
 
@@ -146,7 +151,7 @@ def sandwich(
         strata, counts, sums = (
             strata[first],
             counts[first],
-            Design(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0],
+            Design.of(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0],
         )
     n_units = counts.sum()
     if kind == "survey":
@@ -158,7 +163,7 @@ def sandwich(
         sizes = np.bincount(strata, counts)
         if (sizes[np.unique(strata[sums.any(axis=1)])] < 2).any():
             raise ValueError("A stratum has only one sampling unit, so no variance. Merge it with a similar stratum.")
-        means = Design(sums.T).group_sums(counts[None], strata, len(sizes))[0] / np.maximum(sizes, 1)[:, None]
+        means = Design.of(sums.T).group_sums(counts[None], strata, len(sizes))[0] / np.maximum(sizes, 1)[:, None]
         sums, counts = sums - means[strata], counts * sizes[strata] / np.maximum(sizes[strata] - 1, 1)
         factor, df, description = 1.0, n_units - n_strata, f"survey design, {n_units:.0f} units in {n_strata} strata"
     elif n_units < 2:
@@ -179,7 +184,7 @@ def sandwich(
 def _row_meat(scores: RowScores, hat: Array | None, power: float, block: Block) -> Array:
     values = scores.of(block)
     if hat is not None:
-        leverages = scores.leverages(block, hat)
+        leverages = scores.leverages(block, scores.forms(block, hat))
         if max(leverage.max() for leverage in leverages) > 1 - 1e-8:
             raise ValueError(
                 "HC2 and HC3 are undefined here: a row has leverage 1, as the only row of a level does. Merge rare "

@@ -30,6 +30,8 @@ def boundary_findings(fit: Fit, matrices: Sequence[ModelMatrix]) -> list[str]:
     family, out = fit.family, []
     if fit.zero_share == 1 and family.unit_free:
         return ["y is 0 in every row, so the model predicts 0 and no coefficient has an estimate. Check y."]
+    if not (fit.aliased.size or fit.diverging.size or fit.has_no_inflation or fit.at_zero.any()):
+        return []
     aliased, diverging = fit.moves(fit.aliased), fit.moves(fit.diverging) & fit.converged
     for k, (part, span, matrix) in enumerate(zip(family.parts, fit.spans, matrices, strict=True)):
         where = f" in the {part} part" if len(matrices) > 1 else ""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from skzinb._core import Array
@@ -16,7 +16,7 @@ from skzinb._families import Family
 from skzinb._features.matrix import ModelMatrix, Term
 from skzinb._report.covariance import Covariance
 from skzinb._report.findings import boundary_findings
-from skzinb._report.summary import CURVE_COLUMNS, Summary, coefficient_table
+from skzinb._report.summary import Summary, coefficient_table
 from skzinb._solver.record import Fit
 
 NOT_CONVERGED = (
@@ -29,9 +29,10 @@ def parameter_labels(
     family: Family, matrices: tuple[ModelMatrix, ...], group: str | None
 ) -> tuple[list[str], list[str]]:
     """Return the part and the name of each parameter."""
-    pairs = [(part, name) for part, matrix in zip(family.parts, matrices, strict=True) for name in matrix.names]
-    pairs += [("dispersion", "alpha")] * family.has_alpha + [("dispersion", f"sd({group})")] * (group is not None)
-    return [part for part, _ in pairs], [name for _, name in pairs]
+    scalars = ["alpha"] * family.has_alpha + [f"sd({group})"] * (group is not None)
+    names = [*(matrix.names for matrix in matrices), scalars]
+    parts = ([part] * len(own) for part, own in zip((*family.parts, "dispersion"), names, strict=True))
+    return list(chain(*parts)), list(chain(*names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,11 @@ class Result:
             for part, matrix, span in zip(self.fit.family.parts, self.matrices, self.fit.spans, strict=True)
             for term in matrix.terms
         ]
+
+    @property
+    def curves(self) -> list[tuple[str, Term, slice]]:
+        """The same for the spline terms."""
+        return [own for own in self.terms if own[1].is_curve] if any(own.has_curves for own in self.matrices) else []
 
     @property
     def estimates(self) -> Array:
@@ -124,15 +130,12 @@ class Result:
         if exponentiate and family.ratio_names is None:
             raise ValueError(f"exp(coefficient) is no ratio in this model ({family.title}). Use marginal_effects.")
         in_curve, curves = np.zeros(len(fit.params), bool), []
-        for part, term, columns in self.terms:
-            if term.is_curve:
-                in_curve[columns] = True
-                pieces = [s.columns for s in fit.smooths if columns.start <= s.columns.start < columns.stop] or [
-                    columns
-                ]
-                for piece in pieces:
-                    name = term.name if len(pieces) == 1 else self.labels[1][piece.start].replace("[1]:", ":", 1)
-                    curves.append((part, name, *self.term_test(piece)))
+        for part, term, columns in self.curves:
+            in_curve[columns] = True
+            pieces = [s.columns for s in fit.smooths if columns.start <= s.columns.start < columns.stop] or [columns]
+            for piece in pieces:
+                name = term.name if len(pieces) == 1 else self.labels[1][piece.start].replace("[1]:", ":", 1)
+                curves.append((part, name, *self.term_test(piece)))
         notes = [*family.explanation(), f"Standard errors: {covariance.description}."]
         if curves:
             notes.append("Each curve is tested against a flat one; curve() gives its values.")
@@ -140,11 +143,11 @@ class Result:
         return Summary(
             title=self.title,
             table=coefficient_table(*self.labels, self.estimates, self.std_errors, covariance, level, exponentiate),
-            curves=pd.DataFrame(curves, columns=CURVE_COLUMNS),
+            curve_tests=curves,
             statistics=self._statistics(),
             notes=notes,
             level=level,
-            statistic_name="z" if np.isinf(covariance.df) else "t",
+            statistic_name="z" if covariance.df == np.inf else "t",
             estimate_names=dict(zip(family.parts, family.ratio_names or (), strict=True)) if exponentiate else {},
             in_curve=in_curve,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pandas as pd
 from skzinb._core import Array
 from skzinb._report.covariance import Covariance
 from skzinb._report.formats import Page, Report, Section, number, p_value
+from skzinb._report.frames import labelled_frame
 
-CURVE_COLUMNS = ["part", "term", "df", "statistic", "p_value"]
+_NUMBER_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "ci_low", "ci_high")
+_SIDES = np.array([[-1], [1]])
 _STATISTIC_LABELS = {
     "n": "Observations",
     "n_groups": "Groups",
@@ -44,18 +47,16 @@ def coefficient_table(
     exponentiate: bool,
 ) -> pd.DataFrame:
     """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
-    spread = np.array(parts) == "dispersion"
-    with np.errstate(all="ignore"):
-        statistics = np.where(spread, np.nan, estimates / errors)
-        reach = covariance.critical(level) * errors * np.array([[-1], [1]])
-        limits = np.where(spread, estimates * np.exp(reach / estimates), estimates + reach)
-        if exponentiate:
-            estimates, limits = np.where(spread, estimates, np.exp(estimates)), np.where(spread, limits, np.exp(limits))
-            errors = np.where(spread, errors, errors * estimates)
-    columns = {"part": parts, "term": terms, "estimate": estimates, "std_error": errors, "statistic": statistics}
-    return pd.DataFrame(
-        columns | {"p_value": covariance.p_values(statistics), "ci_low": limits[0], "ci_high": limits[1]}
-    )
+    spread = np.array([part == "dispersion" for part in parts])
+    statistics, reach = estimates / errors, covariance.critical(level) * errors * _SIDES
+    columns = np.array([estimates, errors, statistics, covariance.p_values(statistics), *(estimates + reach)])
+    if exponentiate:
+        columns[[0, 4, 5]] = np.exp(columns[[0, 4, 5]])
+        columns[1] *= columns[0]
+    if spread.any():
+        own = np.array([estimates, errors, *np.full((2, len(parts)), np.nan), *estimates * np.exp(reach / estimates)])
+        np.copyto(columns, own, where=spread)
+    return labelled_frame({"part": parts, "term": terms}, columns, _NUMBER_COLUMNS)
 
 
 def _figure(key: str, value: float) -> str:
@@ -75,9 +76,6 @@ class Summary(Report):
     table : DataFrame
         One row for each parameter: ``part``, ``term``, ``estimate``, ``std_error``, ``statistic``,
         ``p_value``, ``ci_low`` and ``ci_high``. What is not estimable is NaN.
-    curves : DataFrame
-        One row for each spline term: ``part``, ``term``, its (effective) ``df``, and the
-        ``statistic`` and ``p_value`` of a Wald test that the curve is flat.
     statistics : dict
         Figures such as ``n``, ``loglik``, ``aic`` and ``deviance``.
     notes : list of str
@@ -86,7 +84,7 @@ class Summary(Report):
 
     title: str
     table: pd.DataFrame
-    curves: pd.DataFrame
+    curve_tests: list[tuple[str, str, float, float, float]]
     statistics: dict[str, float]
     notes: list[str]
     level: float
@@ -94,6 +92,15 @@ class Summary(Report):
     estimate_names: dict[str, str]
     # Which rows of the table are basis coefficients, which mean nothing one at a time.
     in_curve: Array
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """One row for each spline term.
+
+        The columns are ``part``, ``term``, its (effective) ``df``, and the ``statistic`` and ``p_value``
+        of a Wald test that the curve is flat.
+        """
+        return pd.DataFrame(self.curve_tests, columns=["part", "term", "df", "statistic", "p_value"])
 
     @property
     def shown(self) -> pd.DataFrame:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._core.linalg import is_positive
+from skzinb._core.linalg import Axes, is_positive, principal_axes
 from skzinb._solver.likelihood import Likelihood
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block
@@ -61,7 +60,7 @@ def well_determined(problem: Problem, information: Array, value: Array) -> Array
     likelihood = problem.likelihood
     floor = THRESHOLDS[0] * problem.totals.n_rows * likelihood.unit(value) * np.ones(len(value))
     if not problem.family.unit_free:
-        floor = 1e-12 * np.trace(information, axis1=1, axis2=2) / np.trace(likelihood.metric)
+        floor = 1e-12 * information.diagonal(axis1=1, axis2=2).sum(axis=1) / likelihood.metric.diagonal().sum()
     return is_positive(information - floor[:, None, None] * likelihood.metric)
 
 
@@ -71,9 +70,9 @@ def find_boundary(problem: Problem, params: Array, value: float, information: Ar
     unit = float(np.max(likelihood.unit(np.array([value]))))
     at_zero = np.zeros(problem.n_scalars, bool)
     for k, at in enumerate(range(problem.n_coefficients, problem.width)):
-        if abs(information[at, at]) * params[at] ** 2 < 1e-5 * unit:
+        if abs(information.diagonal()[at]) * params[at] ** 2 < 1e-5 * unit:
             zeroed = np.where(np.arange(problem.width) == at, 0.0, params)
-            at_zero[k] = likelihood.evaluate(zeroed[None], first)[0][0] > value - 1e-6 * unit
+            at_zero[k] = likelihood.slopes(zeroed[None], first)[0][0] > value - 1e-6 * unit
     flat = np.zeros((problem.width, 0))
     if well_determined(problem, information[None], np.array([value]))[0]:
         return Boundary(at_zero, flat)
@@ -86,27 +85,22 @@ def find_boundary(problem: Problem, params: Array, value: float, information: Ar
             break
 
     # A ridge along which parts or α trade against each other shows in no single row.
-    rest = complement(problem, at_zero, flat)
-    values, vectors = np.linalg.eigh(rest.T @ information @ rest)
-    floor = max(1e-7 * unit * problem.family.unit_free, 1e-15 * values.max(initial=0))
-    ridges = rest @ vectors[:, values < floor]
-    if flat.size or not problem.family.is_count:
-        ridges = rest @ vectors[:, values < max(1e-3 * floor, 1e-15 * values.max(initial=0))]
+    axes = remaining_axes(problem, information, at_zero, flat)
+    floor, rounding = 1e-7 * unit * problem.family.unit_free, 1e-15 * axes.curvature.max(initial=0)
+    ridges = axes.below(max(floor * (1e-3 if flat.size or not problem.family.is_count else 1), rounding))
     return Boundary(at_zero, np.hstack([flat, ridges]), threshold if flat.size else 0.0)
 
 
 def _unseen_directions(problem: Problem, part: int, gram: Array) -> Array:
     """Return the directions of one part that move no informative row and no penalty."""
     conditioned = problem.parts[part]
-    values, vectors = linalg.eigh(sum(conditioned.penalties, gram / problem.totals.weight[0]), conditioned.gram)
-    out = np.zeros((problem.width, np.count_nonzero(values < 1e-11)))
-    out[problem.spans[part]] = vectors[:, values < 1e-11]
+    unseen = principal_axes(sum(conditioned.penalties, gram / problem.totals.weight[0]), conditioned.gram).below(1e-11)
+    out = np.zeros((problem.width, unseen.shape[1]))
+    out[problem.spans[part]] = unseen
     return out
 
 
-def complement(problem: Problem, at_zero: Array, flat: Array) -> Array:
-    """Return a basis, orthonormal in the metric, of the directions that remain to be estimated."""
-    likelihood = problem.likelihood
-    fixed = np.hstack([flat, np.eye(problem.width)[:, problem.n_coefficients :][:, at_zero]])
-    whitened = likelihood.whitener.T @ likelihood.metric @ fixed
-    return likelihood.whitener @ np.linalg.qr(whitened, mode="complete")[0][:, fixed.shape[1] :]
+def remaining_axes(problem: Problem, information: Array, at_zero: Array, flat: Array) -> Axes:
+    """Return the information's principal axes in the directions that remain to be estimated."""
+    scalars = np.eye(problem.width, problem.n_scalars, -problem.n_coefficients)
+    return problem.likelihood.axes(information, np.hstack([flat, scalars[:, at_zero]]))

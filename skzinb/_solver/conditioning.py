@@ -11,6 +11,7 @@ from scipy import linalg
 from skzinb._core import Array
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import is_positive
+from skzinb._core.structured import Bordered, add_to_diagonal
 from skzinb._solver.rows import Block, Rows
 
 # A column with less than this share of its sum of squares left by the earlier ones is replaced by
@@ -50,13 +51,13 @@ class Conditioned:
 
 def _gram(part: int, combinations: Array | None, block: Block) -> Array:
     design = block.designs[part] if combinations is None else block.designs[part].recombine(combinations)
-    return design.cross(design, block.filled(block.weights)[None])[0]
+    return design.cross(design, None if block.weights is None else block.weights[None])[0]
 
 
 def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: float) -> Conditioned:
     """Keep the columns from left to right, dropping each that the earlier ones already span."""
     gram = rows.sum(partial(_gram, part, None)) / total_weight
-    if not np.isfinite(gram).all():
+    if not np.isfinite(squares := gram.diagonal()).all():
         raise ValueError("A column is too large to square in floating point (beyond 1e150). Change its units.")
     width = len(gram)
     matrices = [np.zeros_like(gram) for _ in penalties]
@@ -66,28 +67,33 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
     ]
     for matrix, own in zip(matrices, penalties, strict=True):
         matrix[own.columns, own.columns] = own.matrix
-    gram = sum(matrices, gram)
-    sizes = np.sqrt(gram.diagonal())
+    if penalties:
+        gram = sum(matrices, gram)
+        squares = gram.diagonal()
+    sizes, shift = np.sqrt(np.abs(squares)), -_TROUBLED * squares
+    if isinstance(gram, Bordered):
+        # Only the reference level's few rows tell the intercept from a large category.
+        shift[gram.run] /= len(gram.inner)
+        shift[0] /= len(gram.inner)
     # A smallest eigenvalue over the threshold clears every column at once.
-    shifted = gram.copy()
-    shifted.flat[:: width + 1] *= 1 - _TROUBLED
-    if is_positive(shifted[None])[0]:
+    if is_positive(add_to_diagonal(gram, shift)[None])[0]:
         return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
 
-    combinations, aliases = np.eye(width), []
+    combinations, aliases, first = np.eye(width), [], gram
     for _ in range(width + 1):
         vanished = np.sqrt(gram.diagonal().clip(min=0)) <= _ALIASED * (sizes @ np.abs(combinations))
         aliases.append(combinations[:, vanished])
-        combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
+        if vanished.any():
+            combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
         if not len(gram):
             raise ValueError("Every column of a formula is 0 in all rows. Keep its intercept, or use other columns.")
-        residuals = _residual_combinations(gram)
+        residuals = _residual_combinations(np.asarray(gram))
         if residuals is None:
             break
         combinations = combinations @ residuals
         gram = _working_gram(rows, total_weight, part, combinations, penalties)
     if np.array_equal(combinations, np.eye(width)):
-        return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
+        return Conditioned(None, first, np.zeros((width, 0)), sizes, penalties, matrices)
     working = _working_penalties(combinations, penalties)
     return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.linalg import block_diagonal, solve_positive
-from skzinb._solver.boundary import Boundary, complement, find_boundary, row_information
+from skzinb._solver.boundary import Boundary, find_boundary, remaining_axes
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
-from skzinb._solver.likelihood import Likelihood, alpha_of
+from skzinb._solver.likelihood import alpha_of
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit, Smooth
 from skzinb._solver.rows import Block
 from skzinb._solver.search import find_maximum, with_enough_nodes
 from skzinb._solver.smoothing import data_information, smooth, starting_smoothness, total_penalty
-from skzinb._solver.statistics import deviances, expected_information
+from skzinb._solver.statistics import examine
 
 
 def fit(problem: Problem, *, intercept: bool = True, max_iter: int = MAX_ITER, n_starts: int | None = None) -> Fit:
@@ -86,8 +86,9 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
     boundary = find_boundary(problem, working, value, information, penalty)
     working[problem.n_coefficients :][boundary.at_zero] = 0
 
-    if family.reports_expected_information and not problem.n_nodes:
-        information = expected_information(problem, working[None])[0] + (0 if penalty is None else penalty)
+    seen = examine(problem, working, value, boundary.threshold, intercept=intercept)
+    if seen.information is not None:
+        information = seen.information if penalty is None else seen.information + penalty
     elif penalty is not None and family.is_mixture:
         information = data_information(problem, information[None], penalty[None])[0] + penalty
     bread, definite = _invert(problem, information, boundary)
@@ -98,9 +99,6 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
     sizes = np.concatenate([*(part.sizes for part in problem.parts), np.ones(problem.n_scalars)])
     aliased = block_diagonal([*(part.aliases for part in problem.parts), np.zeros((problem.n_scalars, 0))])
     diverging = boundary.flat if problem.combinations is None else problem.combinations @ boundary.flat
-    extremes = np.array(problem.rows.sum(partial(_extremes, problem.likelihood, working, boundary.threshold)))
-    ranges = np.column_stack([extremes[..., 0].min(axis=0), extremes[..., 1].max(axis=0)])
-    plain = len(family.parts) == 1 and not problem.n_nodes
     return Fit(
         family=family,
         spans=tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0))),
@@ -118,8 +116,8 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
         aliased=_unit_length(aliased, sizes),
         diverging=_unit_length(diverging, sizes),
         at_zero=np.concatenate([np.zeros(sum(widths), bool), boundary.at_zero]),
-        ranges=ranges,
-        at_limit=extremes[..., 2:].sum(axis=0).astype(int),
+        ranges=seen.ranges,
+        at_limit=seen.at_limit,
         value=value,
         loglik=float(loglik_of(problem, np.array([value]))[0]),
         df=problem.width + family.has_scale - shrinkage,
@@ -128,7 +126,7 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
         total_weight=float(totals.weight[0]),
         zero_share=float(totals.zeros[0] / totals.weight[0]),
         mean_response=float(totals.response[0] / totals.weight[0]),
-        deviances=deviances(problem, working[None], value, intercept) if plain else None,
+        deviances=seen.deviances,
         n_nodes=problem.n_nodes,
         effects=_effects(problem, working),
         converged=bool(solution.converged[0]) and definite,
@@ -138,20 +136,20 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
 
 def _unit_length(directions: Array, sizes: Array) -> Array:
     """Scale the directions, and clear the rounding from the parameters that they do not move."""
+    if not directions.size:
+        return directions
     directions = directions / np.linalg.norm(directions * sizes[:, None], axis=0)
     return directions * (np.abs(directions) * sizes[:, None] > 1e-9)
 
 
 def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
     """Invert the information on the directions that the data determine; say if it is positive there."""
-    if not boundary.flat.size and not boundary.at_zero.any():
+    if isinstance(information, np.ndarray) and not boundary.flat.size and not boundary.at_zero.any():
         inverse = solve_positive(information[None], np.eye(problem.width))[0]
         if not np.isnan(inverse.diagonal()).any():
             return inverse, True
-    basis = complement(problem, boundary.at_zero, boundary.flat)
-    values, vectors = np.linalg.eigh(basis.T @ information @ basis)
-    root = basis @ vectors / np.sqrt(np.abs(values))
-    return root @ root.T, bool((values > 0).all())
+    axes = remaining_axes(problem, information, boundary.at_zero, boundary.flat)
+    return axes.inverse(), bool((axes.curvature > 0).all())
 
 
 def _smooths(problem: Problem, bread: Array, smoothness: Array) -> tuple[Smooth, ...]:
@@ -172,20 +170,6 @@ def _smooths(problem: Problem, bread: Array, smoothness: Array) -> tuple[Smooth,
             out.append(Smooth(columns, float((1 - shares).sum()), contrasts))
         start += len(part.sizes)
     return tuple(out)
-
-
-def _extremes(likelihood: Likelihood, working: Array, threshold: float, block: Block) -> list[Array]:
-    etas = [eta[0] for eta in block.predictors(working[None], offsets=False)]
-    sizes = row_information(likelihood, working, block) if threshold else [None] * len(etas)
-    out = np.zeros((len(etas), 4))
-    for k, (eta, size) in enumerate(zip(etas, sizes, strict=True)):
-        determined = eta if size is None else eta[size > threshold]
-        # A zero may be structural, so only a positive count vouches for a high mean.
-        high = eta.compress(block.y[0] > 0) if k == 0 and len(etas) > 1 else determined
-        out[k, :2] = determined.min(initial=np.inf), high.max(initial=-np.inf)
-        if size is not None:
-            out[k, 2:] = np.bincount(eta[size <= threshold] > 0, minlength=2)
-    return [out]
 
 
 def _block_modes(likelihood: GroupedLikelihood, working: Array, block: Block) -> list[tuple[Array, Array]]:

@@ -11,7 +11,6 @@ from scipy import special
 from skzinb._core import Array
 from skzinb._families import Derivatives, Family
 from skzinb._solver.likelihood import Likelihood, Totals, assemble
-from skzinb._solver.objective import Evaluation
 from skzinb._solver.rows import TILE, Block, Rows, of_owners
 
 NODE_COUNTS = (11, 25, 61, 151)
@@ -106,7 +105,7 @@ class GroupedLikelihood(Likelihood):
         # On small arrays, threads only fight over the GIL.
         return block.n_rows * self.n_nodes >= TILE // 2
 
-    def _tile_sums(self, block: Block, params: Array, owners: Array) -> Evaluation:
+    def _tile_sums(self, block: Block, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
         grouping, found = Grouping(block), self.posterior(block, params, owners)
         gradient, information = assemble(block.designs, _averaged(found, grouping), block.stack_weights(owners))
         repeats = np.ones(1) if block.repeats is None else of_owners(block.repeats, owners)[0, grouping.starts]

@@ -11,7 +11,8 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.threads import thread_map
+from skzinb._core.structured import add_to_diagonal, concatenate, rescaled, symmetric
+from skzinb._core.threads import row_slices, thread_map
 from skzinb._families import Derivatives, Family
 from skzinb._solver.objective import Evaluation, Objective
 from skzinb._solver.rows import TILE, Block, Rows, of_owners
@@ -68,10 +69,13 @@ class Totals:
         counts = weights = np.zeros((len(weight), 0))
         if family.is_count:
             distinct, weights = tables[0] if len(tables) == 1 else _tabulate(*map(np.hstack, zip(*tables, strict=True)))
-            present = (weights > 0) & (distinct > 0)
-            first = np.argsort(~present, axis=1, kind="stable")[:, : present.sum(axis=1).max()]
-            counts, weights = distinct[0, first], np.take_along_axis(weights * present, first, axis=1)
-            constant = np.vecdot(family.constant(counts), weights)
+            skip = int(distinct[0, :1].sum() == 0)
+            counts, weights = distinct[:, skip:], weights[:, skip:]
+            constant = weights @ family.constant(counts[0])
+            if len(weights) > 1:
+                # Each problem keeps only its own counts, padded with weights of 0.
+                first = np.argsort(weights == 0, axis=1, kind="stable")[:, : (weights > 0).sum(axis=1).max()]
+                counts, weights = counts[0, first], np.take_along_axis(weights, first, axis=1)
         return cls(n_rows, n, bool(offsets), log_weights, weight, response, zeros, size, constant, counts, weights)
 
 
@@ -83,31 +87,32 @@ def row_sizes(family: Family, block: Block) -> Array:
 
 
 def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
-    y, frequency = block.y, block.filled(block.frequency)
-    constant = np.zeros(1) if family.is_count else block.total(family.constant(y, block.trials))
-    sums = [block.total(values) for values in (np.ones(y.shape), y, y == 0, row_sizes(family, block)[None])]
-    log_weights = 0.0 if block.weights is None else frequency @ np.log(block.prior_weights)
-    n = frequency.sum() if block.repeats is None else (block.repeats @ frequency).mean()
+    y, repeats = block.y, block.repeats
+    sums = np.zeros((5, max(len(y), 1 if repeats is None else len(repeats))))
+    sums[0] = sums[3] = block.weighted_sum() if repeats is None else block.total(np.ones(y.shape))
+    sums[1], sums[2] = block.total(y), block.total(y == 0)
+    if block.offsets[0] is not None or block.trials is not None:
+        sums[3] = block.total(row_sizes(family, block)[None])
+    if not family.is_count:
+        sums[4] = block.total(family.constant(y, block.trials))
+    n, log_weights = float(block.n_rows), 0.0
+    if block.weights is not None or repeats is not None:
+        frequency = block.filled(block.frequency)
+        n = frequency.sum() if repeats is None else (repeats @ frequency).mean()
+        log_weights = float(frequency @ np.log(block.prior_weights))
     tables = [_tabulate(y, block.stack_weights())] if family.is_count else []
-    return (
-        block.n_rows,
-        n,
-        block.offsets[0] is not None,
-        log_weights,
-        np.array(np.broadcast_arrays(*sums, constant), float),
-        tables,
-    )
+    return block.n_rows, n, block.offsets[0] is not None, log_weights, sums, tables
 
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
     """Return the distinct values as one row, and each problem's total weight on them."""
-    index = y.astype(np.intp) if y.max(initial=0) < 2 * y.shape[1] + 1000 else None
+    index = y.astype(np.intp) if (top := y.max(initial=0)) < 2 * y.shape[1] + 1000 else None
     if index is not None and (index == y).all():
-        distinct = np.arange(index.max(initial=0) + 1.0)
+        distinct = np.arange(top + 1.0)
     else:
         distinct, index = np.unique(y, return_inverse=True)
     stack = max(len(y), 1 if weights is None else len(weights))
-    cells = index.reshape(y.shape) + len(distinct) * np.arange(stack)[:, None]
+    cells = index.reshape(y.shape) + len(distinct) * np.arange(stack)[:, None] if stack > 1 else index.reshape(y.shape)
     flat_weights = None if weights is None else np.broadcast_to(weights, cells.shape).ravel()
     table = np.bincount(cells.ravel(), flat_weights, stack * len(distinct)).reshape(stack, -1)
     present = table.any(axis=0)
@@ -116,27 +121,40 @@ def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
 
 def assemble(designs: tuple[Design, ...], rows: Derivatives, weights: Array | None) -> tuple[Array, Array]:
     """Turn row derivatives into gradients and information. Arguments beyond the designs are scalars."""
-    parts, stack = len(designs), len(rows.score[0])
-    edges = [0, *accumulate([design.width for design in designs] + [1] * (len(rows.score) - parts))]
-    span = [slice(start, stop) for start, stop in pairwise(edges)]
-    gradient, information = np.empty((stack, edges[-1])), np.zeros((stack, edges[-1], edges[-1]))
+    return gradient_of(designs, rows.score, weights), information_of(designs, rows.information, weights)
 
-    def project(i: int, values: Array) -> Array:
-        return designs[i].transpose_dot(values) if i < parts else values.sum(axis=1, keepdims=True)
 
-    for i, score in enumerate(rows.score):
-        gradient[:, span[i]] = project(i, score if weights is None else score * weights)
-    for (i, j), cell in rows.information.items():
+def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
+    return designs[argument].transpose_dot(values) if argument < len(designs) else values.sum(axis=1, keepdims=True)
+
+
+def gradient_of(designs: tuple[Design, ...], scores: list[Array], weights: Array | None) -> Array:
+    """Sum the rows' scores, one for each argument."""
+    parts = [_project(designs, i, score if weights is None else score * weights) for i, score in enumerate(scores)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def information_of(designs: tuple[Design, ...], cells: dict[tuple[int, int], Array], weights: Array | None) -> Array:
+    """Sum the rows' information, given for pairs of arguments."""
+    edges = [0, *accumulate([design.width for design in designs] + [1] * (max(cells)[1] + 1 - len(designs)))]
+    spans, blocks = [slice(start, stop) for start, stop in pairwise(edges)], []
+    for (i, j), cell in cells.items():
         cell = cell if weights is None else cell * weights
-        sums = designs[i].cross(designs[j], cell) if j < parts else project(i, cell)[..., None]
-        information[:, span[i], span[j]] = sums
-        if i != j:
-            information[:, span[j], span[i]] = sums.mT
-    return gradient, information
+        sums = designs[i].cross(designs[j], cell) if j < len(designs) else _project(designs, i, cell)[..., None]
+        blocks.append((spans[i], spans[j], sums))
+    return symmetric(edges[-1], blocks)
 
 
 class Likelihood(Objective):
-    """The log-likelihood, less ``Totals.constant``, in the coefficients and then τ."""
+    """The log-likelihood, less ``Totals.constant``, in the coefficients and then τ.
+
+    Attributes
+    ----------
+    fixed_information : ndarray of shape (1, p, p) or None
+        The information, where it is known to be the same at all parameters.
+    """
+
+    fixed_information: Array | None = None
 
     def __init__(self, family: Family, rows: Rows, totals: Totals, metric: Array) -> None:
         self.family, self.rows, self.totals, self.metric = family, rows, totals, metric
@@ -155,16 +173,18 @@ class Likelihood(Objective):
 
     def _root(self, params: Array) -> Array:
         root = params[:, self.alpha_at]
-        return np.copysign(np.clip(np.abs(root), 1e-25, 50), root)
+        return np.copysign(np.minimum(np.maximum(np.abs(root), 1e-25), 50), root)
 
     def row_derivatives(self, block: Block, params: Array, owners: Array) -> Derivatives:
         """Return each row's derivatives, without its weight and without the family's ``alpha_terms``."""
         y = of_owners(block.y, owners)
         return self.family.derivatives(y, block.predictors(params), self.alpha(params), block.trials)
 
-    def _tile_sums(self, block: Block, params: Array, owners: Array) -> Evaluation:
-        rows = self.row_derivatives(block, params, owners)
-        return block.total(rows.value, owners), *assemble(block.designs, rows, block.stack_weights(owners))
+    def _tile_sums(self, block: Block, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
+        """Return the values, the gradients and, if ``curved``, the information."""
+        rows, weights = self.row_derivatives(block, params, owners), block.stack_weights(owners)
+        sums = block.total(rows.value, owners), gradient_of(block.designs, rows.score, weights)
+        return (*sums, information_of(block.designs, rows.information, weights)) if curved else sums
 
     def _tile_size(self, block: Block) -> int:
         return max(1, TILE // block.n_rows)
@@ -172,33 +192,38 @@ class Likelihood(Objective):
     def _worth_threads(self, block: Block) -> bool:
         return True
 
-    def _block_sums(self, params: Array, owners: Array, block: Block) -> Evaluation:
-        count = -(-len(params) // self._tile_size(block))
-        if count == 1:
-            return self._tile_sums(block, params, owners)
-        tiles = np.array_split(np.arange(len(params)), count)
+    def _block_sums(self, params: Array, owners: Array, curved: bool, block: Block) -> tuple[Array, ...]:
+        if len(params) <= self._tile_size(block):
+            return self._tile_sums(block, params, owners, curved)
+        tiles = row_slices(len(params), self._tile_size(block))
         apply = thread_map if self._worth_threads(block) else map
-        sums = apply(lambda tile: self._tile_sums(block, params[tile], owners[tile]), tiles)
-        value, gradient, information = map(np.concatenate, zip(*sums, strict=True))
-        return value, gradient, information
+        sums = apply(lambda tile: self._tile_sums(block, params[tile], owners[tile], curved), tiles)
+        return tuple(map(concatenate, zip(*sums, strict=True)))
 
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
-        value, gradient, information = self.rows.sum(partial(self._block_sums, params, owners))
-        if self.family.has_alpha:
-            at, root = self.alpha_at, self._root(params)
-            alpha = alpha_of(root)
-            terms = self.family.alpha_terms(of_owners(self.totals.counts, owners), alpha[:, None])
-            extra, score, curvature = np.vecdot(np.array(terms), of_owners(self.totals.count_weights, owners))
-            value += extra
-            score += gradient[:, at]
-            information[:, at, at] += curvature
-            # The chain rule from log α to τ.
-            slope = 2 / np.tanh(root)
-            gradient[:, at] = score * slope
-            information[:, at] *= slope[:, None]
-            information[:, :, at] *= slope[:, None]
-            information[:, at, at] += 2 * score / alpha
+        if self.fixed_information is not None:
+            return *self.slopes(params, owners), self.fixed_information[np.zeros(len(params), np.intp)]
+        value, gradient, information = self._sums(params, owners, True)
         return value, gradient, information
+
+    def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
+        value, gradient = self._sums(params, owners, False)[:2]
+        return value, gradient
+
+    def _sums(self, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
+        value, gradient, *information = self.rows.sum(partial(self._block_sums, params, owners, curved))
+        if not self.family.has_alpha:
+            return value, gradient, *information
+        at, root = self.alpha_at, self._root(params)
+        alpha = alpha_of(root)
+        terms = self.family.alpha_terms(of_owners(self.totals.counts, owners), alpha[:, None])
+        extra, score, curvature = np.vecdot(np.array(terms), of_owners(self.totals.count_weights, owners))
+        score += gradient[:, at]
+        # The chain rule from log α to τ.
+        slopes, added = np.ones(gradient.shape), np.zeros(gradient.shape)
+        slopes[:, at] = slope = 2 / np.tanh(root)
+        gradient[:, at], added[:, at] = score * slope, curvature * slope**2 + 2 * score / alpha
+        return value + extra, gradient, *(add_to_diagonal(rescaled(own, slopes), added) for own in information)
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker is sent its own block, never all the rows.

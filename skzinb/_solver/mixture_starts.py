@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
+from skzinb._core.linalg import solve_positive, whiten
 from skzinb._families import Count
 from skzinb._solver.likelihood import alpha_of, root_of
 from skzinb._solver.problem import Problem
@@ -39,15 +40,13 @@ class MixtureStarts:
         self.block = problem.rows.local("the search for starts").whole
         self.zero = of_owners(self.block.y, owners) == 0
         self.zero_share = (problem.totals.zeros / problem.totals.weight)[owners].clip(0.01, 0.99)
-        self.whiteners = [problem.likelihood.whitener[span, span] for span in problem.spans]
         self.shares = self.block.filled(self.block.weights) / self.block.filled(self.block.weights).sum()
         self.level = self._project(1, np.ones((1, self.block.n_rows)))[0]
 
     def _project(self, part: int, values: Array) -> Array:
         """Return least-squares coefficients for each row of ``values``."""
-        return (
-            self.block.designs[part].transpose_dot(values * self.shares) @ self.whiteners[part] @ self.whiteners[part].T
-        )
+        sums = self.block.designs[part].transpose_dot(values * self.shares)
+        return solve_positive(self.problem.parts[part].gram[None], sums.T)[0].T
 
     def _assemble(self, zero_coefficients: Array, alpha_factor: Any, *, keep_mean: bool = False) -> Array:
         problem = self.problem
@@ -93,7 +92,7 @@ class WideStarts(MixtureStarts):
 
     def __init__(self, problem: Problem, owner: Array, base: Array) -> None:
         super().__init__(problem, owner, base)
-        self.rng = np.random.default_rng(0)
+        self.rng, self.whitener = np.random.default_rng(0), whiten(problem.parts[1].gram)
         block, zero = self.block, self.zero[0]
         eta = _mean_part(block).predictors(base)
         value = Count(problem.family.has_alpha).derivatives(np.zeros((1, 1)), eta, problem.likelihood.alpha(base)).value
@@ -101,8 +100,8 @@ class WideStarts(MixtureStarts):
         surprise = (-value[0] * self.shares)[zero]
         order = np.argsort(-surprise, kind="stable")
         self.surprise = surprise[order].astype(np.float32)
-        self.centre = block.designs[1].transpose_dot(self.shares[None])[0] @ self.whiteners[1]
-        points = (block.designs[1].dot(self.whiteners[1].T) - self.centre[:, None]).astype(np.float32)
+        self.centre = block.designs[1].transpose_dot(self.shares[None])[0] @ self.whitener
+        points = (block.designs[1].dot(self.whitener.T) - self.centre[:, None]).astype(np.float32)
         self.zeros, self.positives = points[:, zero][:, order], points[:, ~zero]
 
     def _unit(self, directions: Array) -> Array:
@@ -111,7 +110,7 @@ class WideStarts(MixtureStarts):
         return (directions / length)[length[:, 0] > 1e-5].astype(np.float32)
 
     def _columns(self) -> Array:
-        own = self._unit(self.problem.parts[1].gram @ self.whiteners[1])
+        own = self._unit(self.problem.parts[1].gram @ self.whitener)
         return np.vstack([own, -own])
 
     def _toward_zeros(self, count: int) -> Array:
@@ -153,7 +152,7 @@ class WideStarts(MixtureStarts):
         rank = int(share * (self.positives.shape[1] - 1))
         edges = np.partition(directions @ self.positives, rank)[:, rank] + 2 / slope
         offsets = (edges + directions @ self.centre)[:, None] * self.level
-        return self._assemble(slope * (directions @ self.whiteners[1].T - offsets)[None], 0.8)
+        return self._assemble(slope * (directions @ self.whitener.T - offsets)[None], 0.8)
 
     def many(self, count: int) -> Array:
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
@@ -165,7 +164,7 @@ class WideStarts(MixtureStarts):
 
     def around(self, params: Array, count: int) -> Array:
         """Return starts near a steep fit, whose neighbours differ by a few zeros."""
-        direction = self._unit((params[self.problem.spans[1]] @ self.problem.parts[1].gram @ self.whiteners[1])[None])
+        direction = self._unit((params[self.problem.spans[1]] @ self.problem.parts[1].gram @ self.whitener)[None])
         moves = self._toward_zeros(count)
         near = self._unit(direction + moves * self.rng.normal(0, 0.4, (len(moves), 1))) if len(direction) else moves
         return np.hstack([self._ramps(self._planes(count), 15, 0.99), self._ramps(near, 10, 0.98)])

@@ -20,7 +20,7 @@ def without_columns(
     """Return the problem with some of the user's columns of one part left out."""
     width = block.designs[part].width
     designs, penalties = list(block.designs), list(penalties)
-    designs[part] = designs[part].recombine(np.delete(np.eye(width), columns, axis=1))
+    designs[part] = designs[part].select(np.delete(np.arange(width), columns))
     shift = columns.stop - columns.start
     penalties[part] = [
         replace(own, columns=slice(own.columns.start - shift, own.columns.stop - shift))
@@ -42,7 +42,7 @@ def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
     for k, (own, other) in enumerate(zip(inner.designs, outer.designs, strict=True)):
         gram = other.cross(other, shares)[0]
         size = np.sqrt(gram.diagonal())[:, None] + 1e-150
-        for design, out in ((own, maps), (Design((inner.offset(k) - outer.offset(k))[None]), shifts)):
+        for design, out in ((own, maps), (Design.of((inner.offset(k) - outer.offset(k))[None]), shifts)):
             cross, squares = other.cross(design, shares)[0], design.cross(design, shares)[0].diagonal()
             out.append(np.linalg.lstsq(gram / size / size.T, cross / size)[0] / size)
             if (squares - (cross * out[-1]).sum(axis=0) > 1e-9 * squares + 1e-24).any():

@@ -134,9 +134,8 @@ def _steps(
 
     # Elsewhere work along the eigenvectors: climb each as if it curved down, but only so far.
     rest = ~exact
-    whitener = objective.whitener
-    curvature, vectors = np.linalg.eigh(whitener.T @ information[rest] @ whitener)
-    slope = ((gradient[rest] @ whitener)[:, None] @ vectors)[:, 0]
+    axes = objective.axes(information[rest])
+    curvature, slope = axes.curvature, axes.slopes(gradient[rest])
     flat = 1e-14 * np.abs(curvature).max(axis=1, keepdims=True) + 1e-200
     reach = np.abs(slope) / np.maximum(np.abs(curvature), flat)
     # A saddle has no slope to follow, so push off it.
@@ -146,7 +145,7 @@ def _steps(
     horizon = np.minimum(reach, np.maximum(limit, objective.radius))
     decrement[rest] = (horizon * (np.abs(slope) - upward * curvature * horizon)).sum(axis=1)
     move = np.copysign(np.minimum(reach, limit), slope)
-    step[rest] = (vectors @ move[..., None])[..., 0] @ whitener.T
+    step[rest] = axes.step(move)
     length[rest] = np.abs(move).max(axis=1)
     return step, length, decrement, exact
 

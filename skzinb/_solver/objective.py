@@ -1,4 +1,4 @@
-"""Functions for the solver to maximise, and two ways to modify one."""
+"""Functions for the solver to maximise, and ways to modify one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import whiten
+from skzinb._core.linalg import Axes, principal_axes, whiten
+from skzinb._core.structured import Bordered
 from skzinb._solver.rows import of_owners
 
 # Values (stack,), gradients (stack, p) and minus the Hessians (stack, p, p).
@@ -37,6 +38,10 @@ class Objective(ABC):
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
         """Evaluate problem ``owners[i]`` at ``params[i]``."""
 
+    def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
+        """Return the values and gradients alone, which may be much less work."""
+        return self.evaluate(params, owners)[:2]
+
     def unit(self, values: Array) -> Array | float:
         """Return the change in value that amounts to one unit of log-likelihood."""
         return 1.0
@@ -45,6 +50,11 @@ class Objective(ABC):
     def whitener(self) -> Array:
         """A matrix W with W' metric W = I."""
         return whiten(self.metric)
+
+    def axes(self, information: Array, fixed: Array | None = None) -> Axes:
+        """Return the principal axes of the information in the metric, apart from any fixed directions."""
+        whitener = None if isinstance(information, Bordered) else self.whitener
+        return principal_axes(information, self.metric, whitener, fixed)
 
 
 class Modified(Objective):
@@ -66,9 +76,38 @@ class Penalised(Modified):
 
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
         value, gradient, information = self.inner.evaluate(params, owners)
-        penalty = of_owners(self.penalty, owners)
-        pull = (penalty @ params[..., None])[..., 0]
-        return value - np.vecdot(pull, params) / 2, gradient - pull, information + penalty
+        return *self._pulled(params, owners, value, gradient), information + of_owners(self.penalty, owners)
+
+    def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
+        return self._pulled(params, owners, *self.inner.slopes(params, owners))
+
+    def _pulled(self, params: Array, owners: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
+        pull = (of_owners(self.penalty, owners) @ params[..., None])[..., 0]
+        return value - np.vecdot(pull, params) / 2, gradient - pull
+
+
+class Secant(Modified):
+    """One problem with a guess for its information, corrected by BFGS as the climb goes on.
+
+    It only brings a climb near the top cheaply: the exact information still has to verify that.
+    """
+
+    def __init__(self, inner: Objective, guess: Array) -> None:
+        super().__init__(inner, inner.metric)
+        self.guess = guess
+        self._best: tuple[Array, float, Array] | None = None
+
+    def evaluate(self, params: Array, owners: Array) -> Evaluation:
+        value, gradient = self.inner.slopes(params, owners)
+        if self._best is None or value[0] > self._best[1] - self.noise:
+            if self._best is not None:
+                step, fall = params[0] - self._best[0], self._best[2] - gradient[0]
+                expected = self.guess @ step
+                if min(step @ fall, step @ expected) > 0:
+                    self.guess = self.guess + np.outer(fall, fall / (step @ fall))
+                    self.guess -= np.outer(expected, expected / (step @ expected))
+            self._best = params[0].copy(), value[0], gradient[0].copy()
+        return value, gradient, self.guess[None].copy()
 
 
 class Restricted(Modified):

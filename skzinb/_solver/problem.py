@@ -12,6 +12,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import block_diagonal
+from skzinb._core.structured import symmetric
 from skzinb._families import Family
 from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.grouped import GroupedLikelihood
@@ -33,6 +34,8 @@ class Problem:
         The rank of each penalty.
     n_nodes : int
         Quadrature nodes of the random intercept, or 0 without one.
+    as_conditioned : bool
+        Whether the rows and their weights are still those that the parts' cross-products are from.
     """
 
     family: Family
@@ -41,6 +44,7 @@ class Problem:
     parts: tuple[Conditioned, ...]
     ranks: tuple[int, ...] = ()
     n_nodes: int = 0
+    as_conditioned: bool = True
 
     @classmethod
     def of(
@@ -64,7 +68,7 @@ class Problem:
 
     def on(self, rows: Rows) -> Problem:
         """Return the problem on other rows or responses, in the same coordinates."""
-        return replace(self, rows=rows, totals=Totals.of(self.family, rows))
+        return replace(self, rows=rows, totals=Totals.of(self.family, rows), as_conditioned=False)
 
     def on_block(self, block: Block) -> Problem:
         """Return the problem on other rows that are in the user's columns."""
@@ -97,10 +101,24 @@ class Problem:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        metric = block_diagonal([*(part.gram for part in self.parts), _SCALAR_METRIC * np.eye(self.n_scalars)])
+        metric, at = self.metric_of_coefficients, slice(0, self.n_coefficients)
+        if self.n_scalars:
+            scalars = slice(at.stop, self.width)
+            metric = symmetric(
+                self.width, [(at, at, metric), (scalars, scalars, _SCALAR_METRIC * np.eye(self.n_scalars))]
+            )
         if self.n_nodes:
             return GroupedLikelihood(self.family, self.rows, self.totals, metric, self.n_nodes)
-        return Likelihood(self.family, self.rows, self.totals, metric)
+        likelihood = Likelihood(self.family, self.rows, self.totals, metric)
+        if self.family.is_linear and self.as_conditioned and not self.ranks:
+            likelihood.fixed_information = metric[None] * self.totals.weight[0]
+        return likelihood
+
+    @cached_property
+    def metric_of_coefficients(self) -> Array:
+        return symmetric(
+            self.n_coefficients, [(at, at, own.gram) for at, own in zip(self.spans, self.parts, strict=True)]
+        )
 
     @cached_property
     def penalties(self) -> Array:

@@ -150,15 +150,13 @@ class Fit:
 
     def determines(self, contrasts: Array, directions: Array | None = None, tolerance: float = 1e-6) -> Array:
         """Say which combinations of the parameters, given as rows, no open direction moves."""
-        size = np.linalg.norm(contrasts / self.sizes, axis=-1, keepdims=True)
         moved = np.abs(contrasts @ (self.open_directions if directions is None else directions))
+        size = np.linalg.norm(contrasts / self.sizes, axis=-1, keepdims=True) if moved.size else 0
         return (moved <= tolerance * size).all(axis=-1)
 
     def undetermined_rows(self, part: int, design: Design, directions: Array) -> Array:
         """Say which rows' predictors move along some of the directions."""
         own = directions[self.spans[part]]
         own = own[:, own.any(axis=0)].T
-        magnitude = Design(
-            np.abs(design.dense), None if design.sparse is None else abs(design.sparse), design.is_sparse
-        )
-        return (np.abs(design.dot(own)) - 1e-6 * magnitude.dot(np.abs(own))).max(axis=0, initial=0) > 1e-9
+        rounding = 1e-6 * design.magnitude().dot(np.abs(own))
+        return (np.abs(design.dot(own)) - rounding).max(axis=0, initial=0) > 1e-9

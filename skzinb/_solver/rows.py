@@ -13,16 +13,17 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.threads import thread_map
+from skzinb._core.threads import row_slices, thread_map
 
 T = TypeVar("T")
 
 # Rows × problems in one NumPy call: enough to share the GIL well, few enough to stay in cache.
 TILE = 32_768
+_CACHED_CELLS, _FEWEST_ROWS = 2**20, 2048
 _PER_ROW = ("y", "weights", "frequency", "trials", "repeats", "groups", "clusters", "strata")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Block:
     """Some rows of a stack of problems that share their designs.
 
@@ -115,18 +116,39 @@ class Block:
         weights = self.stack_weights(owners)
         return values.sum(axis=-1) if weights is None else np.vecdot(values, weights)
 
-    def slices(self) -> list[slice]:
-        """Cut the rows into pieces of a good size that keep each group whole."""
-        # A sparse cross-product has a fixed cost of width², which the rows must outweigh.
-        sparse_width = max(0 if d.sparse is None else d.sparse.shape[1] for d in self.designs)
-        size = max(TILE if self.groups is None else TILE // 8, sparse_width**2 // 8)
-        count = -(-self.n_rows // size)
-        if count < 2:
+    def weighted_sum(self, values: Array | None = None) -> float:
+        """Return the sum of the rows' values, by default 1, times their ``weights``."""
+        if self.weights is None:
+            return float(self.n_rows if values is None else values.sum())
+        return float(self.weights.sum() if values is None else self.weights @ values)
+
+    def even_slices(self, most: int = TILE) -> list[slice]:
+        """Cut the rows into pieces that stay in cache between their products."""
+        if self.n_rows <= _FEWEST_ROWS:
             return [slice(None)]
-        cuts = np.linspace(0, self.n_rows, count + count % 2 + 1).astype(int)
-        if self.groups is not None:
-            cuts = np.unique(np.append(np.searchsorted(self.groups, self.groups[cuts[:-1]]), self.n_rows))
-        return [slice(start, stop) for start, stop in pairwise(cuts)]
+        return row_slices(self.n_rows, max(min(most, _CACHED_CELLS // (self.designs[0].dense_width + 1)), _FEWEST_ROWS))
+
+    def slices(self) -> list[slice]:
+        """Cut the rows into pieces that suit cross-products, and keep each group whole."""
+        if len(slices := self.even_slices(TILE if self.groups is None else TILE // 8)) == 1:
+            return slices
+        # A sparse cross-product has a fixed cost of width², which the rows must outweigh.
+        if (least := max(design.scattered_width for design in self.designs) ** 2 // 8) > slices[0].stop:
+            slices = row_slices(self.n_rows, least)
+        if self.groups is None:
+            return slices
+        cuts = np.unique(np.searchsorted(self.groups, self.groups[[rows.start for rows in slices]]))
+        return [slice(start, stop) for start, stop in pairwise([*cuts, self.n_rows])]
+
+    def packed(self, rows: slice | None = None) -> Block:
+        """Return the rows, or some, with designs that are ready for many products."""
+        block = self if rows is None else self.take(rows)
+        designs = {design: design.packed() for design in set(block.designs)}
+        return block.with_designs(tuple(designs[design] for design in block.designs))
+
+    def with_designs(self, designs: tuple[Design, ...]) -> Block:
+        own: dict[str, Any] = vars(self) | {"designs": designs}
+        return Block(**own)
 
     def thin(self, share: float) -> Block:
         """Return a fixed pseudo-random share of the rows."""
@@ -173,10 +195,17 @@ class LocalRows(Rows):
 
     in_memory = True
 
-    def __init__(self, whole: Block, blocks: list[Block] | None = None) -> None:
-        self.whole = whole
-        self._slices = whole.slices()
-        self._blocks = blocks or ([whole] if len(self._slices) == 1 else list(thread_map(whole.take, self._slices)))
+    def __init__(self, whole: Block, blocks: list[Block] | None = None, slices: list[slice] | None = None) -> None:
+        self._slices = whole.slices() if slices is None else slices
+        if blocks is None:
+            blocks = [whole.packed()] if len(self._slices) == 1 else list(thread_map(whole.packed, self._slices))
+        self._blocks, self.whole = blocks, blocks[0] if len(blocks) == 1 else whole
+
+    @classmethod
+    def as_built(cls, whole: Block) -> LocalRows:
+        """Return rows in any order for a pass or two without cross-products, which no copy would repay."""
+        slices = whole.even_slices()
+        return cls(whole, [whole] if len(slices) == 1 else [whole.take(rows) for rows in slices], slices)
 
     def sum(self, function: Callable[[Block], T]) -> T:
         if len(self._blocks) == 1:
@@ -199,4 +228,4 @@ class LocalRows(Rows):
             replace(block, **{name: values[:, rows] for name, values in stacks.items()})
             for block, rows in zip(self._blocks, self._slices, strict=True)
         ]
-        return LocalRows(replace(self.whole, **stacks), blocks)
+        return LocalRows(replace(self.whole, **stacks), blocks, self._slices)

@@ -7,8 +7,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._families import Derivatives
-from skzinb._solver.likelihood import assemble
+from skzinb._core.linalg import principal_axes
+from skzinb._solver.likelihood import information_of
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners
 from skzinb._solver.statistics import expected_information
@@ -44,10 +44,8 @@ class RowScores:
     def outer_sum(self, block: Block, scores: list[Array]) -> Array:
         """Return the sum over the observations of score × score'."""
         pairs = combinations_with_replacement(range(len(scores)), 2)
-        rows = Derivatives(
-            scores[0], [s[None] for s in scores], {(i, j): (scores[i] * scores[j])[None] for i, j in pairs}
-        )
-        return assemble(block.designs, rows, self.repeats(block) * block.filled(block.frequency))[1][0]
+        cells = {(i, j): (scores[i] * scores[j])[None] for i, j in pairs}
+        return information_of(block.designs, cells, self.repeats(block) * block.filled(block.frequency))[0]
 
     @staticmethod
     def sums(block: Block, scores: list[Array], units: Array, n_units: int) -> Array:
@@ -55,26 +53,28 @@ class RowScores:
         parts = [d.group_sums(score[None], units, n_units)[0] for d, score in zip(block.designs, scores, strict=False)]
         return np.column_stack([*parts, *(np.bincount(units, score, n_units) for score in scores[len(parts) :])])
 
-    def leverages(self, block: Block, bread: Array) -> list[Array]:
-        """Return the rows' leverages on each predictor; ``bread`` is the inverse expected information."""
+    def forms(self, block: Block, bread: Array) -> dict[tuple[int, int], Array]:
+        """Return each row's covariance of each pair of predictors; ``bread`` is the inverse expected information."""
+        pairs = combinations_with_replacement(enumerate(zip(block.designs, self.spans, strict=True)), 2)
+        return {
+            (i, j): left.row_forms(bread[rows, columns], right) for (i, (left, rows)), (j, (right, columns)) in pairs
+        }
+
+    def leverages(self, block: Block, forms: dict[tuple[int, int], Array]) -> list[Array]:
+        """Return the rows' leverages on each predictor."""
         eta = block.predictors(self.params)
         cells = self.likelihood.family.expected_information(eta, self.likelihood.alpha(self.params), block.trials)
         out = [np.zeros(block.n_rows) for _ in block.designs]
         for (i, j), cell in cells.items():
-            share = cell[0] * block.designs[i].row_forms(bread[self.spans[i], self.spans[j]], block.designs[j])
             for k in {i, j}:
-                out[k] += share * block.prior_weights
-        return out
+                out[k] += cell[0] * forms[i, j]
+        return out if block.weights is None else [own * block.prior_weights for own in out]
 
 
 def expected_bread(problem: Problem, working: Array, penalty: Array | None) -> Array:
     """Return the inverse expected information of the coefficients, on the directions that have any."""
-    information = expected_information(problem, working[None])[0]
-    at = slice(problem.n_coefficients)
-    whitener = problem.likelihood.whitener[at, at]
-    values, vectors = np.linalg.eigh(
-        whitener.T @ (information + (0 if penalty is None else penalty[at, at])) @ whitener
-    )
-    seen = values > (1e-7 * problem.likelihood.unit(np.ones(1)) if problem.family.unit_free else 1e-14 * values[-1])
-    root = whitener @ vectors[:, seen] / np.sqrt(values[seen])
-    return root @ root.T
+    at, likelihood = slice(problem.n_coefficients), problem.likelihood
+    information = expected_information(problem, working[None])[0] + (0 if penalty is None else penalty[at, at])
+    axes = principal_axes(information, problem.metric_of_coefficients)
+    floor = 1e-7 * likelihood.unit(np.ones(1)) if problem.family.unit_free else 1e-14 * axes.curvature.max()
+    return np.asarray(axes._replace(curvature=np.where(axes.curvature > floor, axes.curvature, np.inf)).inverse())

@@ -11,7 +11,7 @@ from skzinb._core.linalg import solve_positive
 from skzinb._solver.grouped import NODE_COUNTS
 from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
 from skzinb._solver.newton import Solution, maximise
-from skzinb._solver.objective import Objective, Penalised
+from skzinb._solver.objective import Objective, Penalised, Secant
 from skzinb._solver.problem import Problem
 from skzinb._solver.starts import first_guess, flat_guess
 
@@ -21,6 +21,8 @@ _ROUGH = 1e-2
 # second, so does strong inflation.
 _WELL_DETERMINED, _CLEAR = 0.125, 0.3
 _MOST_ROWS_SEARCHED = 20_000
+# From this many dense columns on, an information matrix costs several gradients.
+_WIDE, _SECANT_STEPS = 32, 12
 
 
 def _objective(problem: Problem, penalty: Array | None) -> Objective:
@@ -65,13 +67,23 @@ def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: floa
     """Do the early climbing on a sample, where it is cheap."""
     n_rows, enough = problem.totals.n_rows, max(3000, 40 * problem.width)
     share = min(max(enough, n_rows / 16), max(enough, 250_000)) / n_rows
-    if share > 0.25 and problem.rows.in_memory:
+    if problem.family.is_linear or (share > 0.25 and problem.rows.in_memory):
         return _from_scratch(problem, penalty, tolerance, max_iter)
-    sample = problem.on(problem.rows.sample(share))
+    sample = problem.on(rows := problem.rows.sample(share))
     # A weak ridge keeps a level that the sample lacks, or shows only zeros of, within reach.
     ridge = problem.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * problem.family.unit_free)
     rough = _by_way_of_a_sample(sample, ridge + (0 if penalty is None else penalty * min(share, 1)), 1.0, max_iter)
-    solution = maximise(_objective(problem, penalty), rough.params, tolerance=tolerance, max_iter=max_iter)
+    start, steps = rough.params, 0
+    if (
+        problem.n_problems == 1
+        and rows.whole.designs[0].dense_width >= _WIDE
+        and isinstance(rough.information, np.ndarray)
+    ):
+        secant = Secant(_objective(problem, penalty), rough.information[0] / min(share, 1))
+        near = maximise(secant, start, tolerance=tolerance / 3, max_iter=min(_SECANT_STEPS, max_iter // 2))
+        start, steps = near.params, near.n_iter[0]
+    solution = maximise(_objective(problem, penalty), start, tolerance=tolerance, max_iter=max_iter - steps)
+    solution.n_iter[:] += steps
     if (failed := np.flatnonzero(~solution.converged)).size and problem.rows.in_memory:
         keep_better(solution, failed, _from_scratch(problem, penalty, tolerance, max_iter).take(failed))
     return solution
@@ -104,10 +116,9 @@ def find_maximum(
 def _vagueness(problem: Problem, solution: Solution) -> Array:
     """Return the standard error of logit π, as a root mean square over the rows and for each coefficient."""
     likelihood, span = problem.likelihood, problem.spans[1]
-    information = np.nan_to_num(solution.information) / likelihood.unit(solution.value) + 1e-9 * likelihood.metric
-    variance = (solve_positive(information, np.eye(problem.width))[:, span, span] * problem.parts[1].gram).sum(
-        axis=(1, 2)
-    )
+    information = solution.information / likelihood.unit(solution.value) + 1e-9 * likelihood.metric
+    inverse = solve_positive(information, np.eye(problem.width, span.stop - span.start, -span.start))[:, span]
+    variance = (inverse * problem.parts[1].gram).sum(axis=(1, 2))
     return np.sqrt(np.nan_to_num(variance, nan=np.inf) / (span.stop - span.start))
 
 

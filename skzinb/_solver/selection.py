@@ -180,7 +180,7 @@ class Candidate:
         bread = np.zeros((len(params),) * 2)
         bread[np.ix_(active, active)] = np.linalg.inv(model.penalised_curvature(params, strength, active))
         count = len(subjects.sizes)
-        half = Design(self.rows[:-1]).group_sums(conditional[None], subjects.codes, count)[0] @ bread
+        half = Design.of(self.rows[:-1]).group_sums(conditional[None], subjects.codes, count)[0] @ bread
         return Selection(
             params=params + np.linalg.solve(self.combinations, self.origin),
             combinations=self.combinations,

@@ -27,7 +27,7 @@ def _column_sums(part: int, block: Block) -> tuple[Array, float]:
 def constant_direction(problem: Problem, part: int) -> Array:
     """Return the coefficients whose predictor is nearest to 1 in every row."""
     sums, total = problem.rows.sum(partial(_column_sums, part))
-    return np.linalg.solve(problem.parts[part].gram, sums / total)
+    return solve_positive(problem.parts[part].gram[None], sums[:, None] / total)[0, :, 0]
 
 
 def _rate(problem: Problem) -> Array:
@@ -59,7 +59,7 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, block
             moments = np.array([block.total((relative**2 - block.y / mean**2) * weights**2), block.total(weights**2)])
     else:
         slope = family.inverse_link(eta)[1] * block.filled(block.trials)
-        weights, residual = slope**2 / family.variance([eta], None, block.trials), (block.y - mean) / slope
+        weights, residual = slope**2 / family.variance([eta], mean, None, block.trials), (block.y - mean) / slope
     weights = _weighted(block, weights)
     return design.cross(design, weights), design.transpose_dot(weights * (eta - offset + residual)), moments
 
@@ -70,11 +70,15 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
     They cost a fraction of a Newton step on a model with α or a zero part, which gets three.
     """
     family, span, totals, gram = problem.family, problem.spans[0], problem.totals, problem.parts[0].gram
-    params, rate = np.zeros((problem.n_problems, problem.width)), _rate(problem)
+    params = np.zeros((problem.n_problems, problem.width))
+    if family.is_linear:
+        return params
+    rate = _rate(problem)
     for step in range(3 if family.has_alpha or len(family.parts) > 1 else 1):
         sums = partial(_scoring_sums, family, rate, params[:, span] if step else None)
         matrix, target, (excess, size) = problem.rows.sum(sums)
-        matrix += gram * (1e-10 * totals.weight[:, None, None] if family.unit_free else 0)
+        if family.unit_free:
+            matrix += gram * (1e-10 * totals.weight[:, None, None])
         if penalty is not None:
             matrix += penalty[:, span, span]
         found = solve_positive(matrix, target[..., None])[..., 0]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from math import isfinite
+from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.design import Design
-from skzinb._families import Derivatives, Family
-from skzinb._solver.likelihood import Likelihood, assemble
+from skzinb._families import Family
+from skzinb._solver.boundary import row_information
+from skzinb._solver.likelihood import Likelihood, information_of
 from skzinb._solver.newton import maximise
 from skzinb._solver.objective import Evaluation, Objective
 from skzinb._solver.problem import Problem
@@ -26,10 +28,14 @@ class Deviances:
     pearson: float
 
 
+def _pearson(family: Family, block: Block, eta: list[Array], alpha: Array | None, owners: Any = slice(None)) -> Array:
+    mean = family.mean(eta, alpha, block.trials)
+    variance = np.maximum(family.variance(eta, mean, alpha, block.trials), 1e-300)
+    return block.total((of_owners(block.y, owners) - mean) ** 2 / variance, owners)
+
+
 def _block_pearson(likelihood: Likelihood, params: Array, owners: Array, block: Block) -> Array:
-    family, eta, alpha = likelihood.family, block.predictors(params), likelihood.alpha(params)
-    residual = of_owners(block.y, owners) - family.mean(eta, alpha, block.trials)
-    return block.total(residual**2 / family.variance(eta, alpha, block.trials).clip(min=1e-300), owners)
+    return _pearson(likelihood.family, block, block.predictors(params), likelihood.alpha(params), owners)
 
 
 def pearson_sum(problem: Problem, params: Array, owners: Array) -> Array:
@@ -37,10 +43,12 @@ def pearson_sum(problem: Problem, params: Array, owners: Array) -> Array:
     return problem.rows.sum(partial(_block_pearson, problem.likelihood, params, owners))
 
 
+def _expected(family: Family, block: Block, eta: list[Array], alpha: Array | None) -> Array:
+    return information_of(block.designs, family.expected_information(eta, alpha, block.trials), block.stack_weights())
+
+
 def _block_expected(likelihood: Likelihood, params: Array, block: Block) -> Array:
-    eta = block.predictors(params)
-    cells = likelihood.family.expected_information(eta, likelihood.alpha(params), block.trials)
-    return assemble(block.designs, Derivatives(eta[0], eta, cells), block.stack_weights())[1]
+    return _expected(likelihood.family, block, block.predictors(params), likelihood.alpha(params))
 
 
 def expected_information(problem: Problem, params: Array) -> Array:
@@ -49,8 +57,7 @@ def expected_information(problem: Problem, params: Array) -> Array:
 
 
 def _block_null(family: Family, alpha: Array | None, level: Array, block: Block) -> Evaluation:
-    block = replace(block, designs=(Design(np.ones((1, block.n_rows))),))
-    rows = family.derivatives(block.y, block.predictors(level), alpha, block.trials)
+    rows = family.derivatives(block.y, [level + block.offset(0)], alpha, block.trials)
     value, score, information = map(block.total, (rows.value, rows.score[0], rows.information[0, 0]))
     return value, score[:, None], information[:, None, None]
 
@@ -68,18 +75,63 @@ class _NullModel(Objective):
         return self.problem.rows.sum(partial(_block_null, self.problem.family, self.alpha, params))
 
 
-def deviances(problem: Problem, params: Array, value: float, intercept: bool) -> Deviances:
-    """Return the deviances of one fit, whose unpenalised objective is ``value``."""
-    family, totals, first = problem.family, problem.totals, np.zeros(1, int)
-    alpha = problem.likelihood.alpha(params)
+@dataclass(frozen=True)
+class Examination:
+    """What one last pass tells about a fit. The attributes are those of ``Fit``.
+
+    Attributes
+    ----------
+    information : ndarray or None
+        The expected information, if that is what the family reports.
+    """
+
+    ranges: Array
+    at_limit: Array
+    deviances: Deviances | None
+    information: Array | None
+
+
+def examine(problem: Problem, working: Array, value: float, threshold: float, *, intercept: bool) -> Examination:
+    """Examine one fit. ``value`` is its unpenalised objective, and ``threshold`` its boundary's."""
+    family, totals, level = problem.family, problem.totals, None
+    if len(family.parts) == 1 and not problem.n_nodes:
+        level = family.link(totals.response / totals.size)[:, None] if intercept else np.zeros((1, 1))
+    extremes, *sums = problem.rows.sum(partial(_block_examination, problem.likelihood, working, threshold, level))
+    extremes = np.array(extremes)
+    ranges = np.array([extremes[..., 0].min(axis=0), extremes[..., 1].max(axis=0)]).T
+    at_limit = extremes[..., 2:].sum(axis=0).astype(int)
+    if level is None:
+        return Examination(ranges, at_limit, None, None)
+    (pearson,), (null,), *information = sums
+    alpha = problem.likelihood.alpha(working[None])
     if family.has_alpha:
         value -= float(np.vecdot(family.alpha_terms(totals.counts, alpha)[0], totals.count_weights)[0])
-    model = _NullModel(problem, alpha)
-    level = family.link(totals.response / totals.size)[:, None]
-    if intercept and not np.isfinite(level).all():
-        null = np.zeros(1)
+    if not isfinite(level.item()):
+        null = 0
     elif intercept and totals.has_offset:
-        null = maximise(model, level, tolerance=1e-6).value
-    else:
-        null = model.evaluate(level if intercept else np.zeros((1, 1)), first)[0]
-    return Deviances(max(-2 * value, 0.0), float(-2 * null[0]), float(pearson_sum(problem, params, first)[0]))
+        null = -2 * maximise(_NullModel(problem, alpha), level, tolerance=1e-6).value[0]
+    deviances = Deviances(max(-2 * value, 0.0), float(null), float(pearson))
+    return Examination(ranges, at_limit, deviances, information[0][0] if information else None)
+
+
+def _block_examination(
+    likelihood: Likelihood, working: Array, threshold: float, level: Array | None, block: Block
+) -> tuple[Any, ...]:
+    """Return the extremes and, given the null model's level, Pearson's χ², its deviance and any information."""
+    family, eta, offset = likelihood.family, block.predictors(working[None], offsets=False), block.offsets[0]
+    sizes = row_information(likelihood, working, block) if threshold else [None] * len(eta)
+    extremes = []
+    for k, ((own,), size) in enumerate(zip(eta, sizes, strict=True)):
+        determined = own if size is None else own[size > threshold]
+        # A zero may be structural, so only a positive count vouches for a high mean.
+        high = own.compress(block.y[0] > 0) if k == 0 and len(eta) > 1 else determined
+        at_limit = (0, 0) if size is None else np.bincount(own[size <= threshold] > 0, minlength=2)
+        extremes.append([determined.min(initial=np.inf), high.max(initial=-np.inf), *at_limit])
+    if level is None:
+        return ([extremes],)
+    alpha = likelihood.alpha(working[None])
+    if offset is not None:
+        eta, level = [eta[0] + offset], level + offset
+    null = block.total(family.unit_deviance(block.y, [level], alpha, block.trials))
+    sums = [extremes], _pearson(family, block, eta, alpha), null
+    return (*sums, _expected(family, block, eta, alpha)) if family.reports_expected_information else sums

@@ -6,44 +6,71 @@ from threadpoolctl import threadpool_info
 
 from skzinb._core.design import Design
 from skzinb._core.linalg import solve_positive
+from skzinb._core.stores import Band, Dense, Layout, Sparse
 from skzinb._core.threads import numerics, thread_map
 
-
-def design_and_array(rng, mask):
-    values, mask = rng.normal(size=(30, len(mask))) * (rng.random((30, len(mask))) < 0.5), np.array(mask, bool)
-    if not mask.any():
-        return Design(values.T.copy()), values
-    return Design(values[:, ~mask].T.copy(), sparse.csr_array(values[:, mask]), mask), values
+N = 600
 
 
-@pytest.mark.parametrize("stack", [1, 9])
-@pytest.mark.parametrize("right_mask", [[0, 0], [1, 0, 1]])
-@pytest.mark.parametrize("mask", [[0] * 3, [0] * 45, [0, 1, 1, 0], [1, 1]])
-def test_products_equal_the_dense_ones(mask, right_mask, stack):
+def store_and_array(rng, kind):
+    if kind in ("dense", "wide", "by_row"):
+        X = rng.normal(size=(N, 45 if kind == "wide" else 3))
+        return Dense(X.T if kind == "by_row" else X.T.copy()), X
+    if kind in ("sparse", "crowded"):
+        X = rng.normal(size=(N, 90)) * (rng.random((N, 90)) < (0.03 if kind == "sparse" else 0.12))
+        return Sparse(sparse.csr_array(X)), X
+    if kind == "spline":
+        values, mixing, stored = rng.normal(size=(3, N)), rng.normal(size=(5, 4)), np.zeros((N, 10))
+        first, kept = 5 * rng.integers(2, size=N) + rng.integers(3, size=N), rng.permutation(8)[:7]
+        stored[np.arange(N), first + np.arange(3)[:, None]] = values
+        return Band(first, values, Layout(2, 5, kept, mixing)), (stored @ np.kron(np.eye(2), mixing))[:, kept]
+    count = 200 if kind == "levels" else 4
+    codes, slope = rng.integers(count, size=N), rng.normal(size=(1, N)) if kind == "slopes" else None
+    X = np.eye(count)[codes, 1:] * (1 if slope is None else slope.T)
+    return Band(codes, slope, Layout(count, 1, slice(1, None))), X
+
+
+def design_and_array(rng, kinds):
+    stores, arrays = zip(*(store_and_array(rng, kind) for kind in kinds.split()), strict=True)
+    edges = np.cumsum([0] + [X.shape[1] for X in arrays]).tolist()
+    return Design(list(zip(stores, map(slice, edges, edges[1:]), strict=True)), edges[-1]), np.hstack(arrays)
+
+
+@pytest.mark.parametrize("stack", [1, 7])
+@pytest.mark.parametrize("right", ["dense", "sparse spline category by_row"])
+@pytest.mark.parametrize(
+    "left", ["dense", "wide", "sparse dense", "crowded", "spline slopes spline by_row", "dense levels category sparse"]
+)
+def test_products_equal_the_dense_ones(left, right, stack):
     rng = np.random.default_rng(0)
-    (design, X), (other, Z) = design_and_array(rng, mask), design_and_array(rng, right_mask)
-    weights, coef, groups = rng.random((stack, 30)), rng.normal(size=(stack, len(mask))), rng.integers(4, size=30)
-    matrix = rng.normal(size=(len(mask), len(right_mask)))
-    combinations = np.column_stack([np.eye(len(mask))[:, 1], coef[0]])
-    for ours, expected in [
-        (design.dot(coef), coef @ X.T),
-        (design.transpose_dot(weights), weights @ X),
-        (design.cross(design, weights), np.einsum("sn,ni,nj->sij", weights, X, X)),
-        (design.cross(other, weights), np.einsum("sn,ni,nj->sij", weights, X, Z)),
-        (design.group_sums(weights, groups, 4), np.einsum("sn,ng,ni->sgi", weights, np.eye(4)[groups], X)),
-        (design.row_forms(matrix, other), np.einsum("ni,ij,nj->n", X, matrix, Z)),
-        (design.recombine(combinations).toarray(), X @ combinations),
-        (Design.concatenate([design.take(slice(9)), design.take(np.arange(9, 30))]).toarray(), X),
-    ]:
-        assert_allclose(ours, expected, atol=1e-12)
+    (design, X), (other, Z) = design_and_array(rng, left), design_and_array(rng, right)
+    weights, groups = rng.random((stack, N)) - 0.2, rng.integers(4, size=N)
+    coef, matrix = rng.normal(size=(stack, design.width)), rng.normal(size=(design.width, other.width))
+    combinations = np.column_stack([np.eye(design.width)[:, 1], coef[0], np.eye(design.width)[:, 2:]])
+    shuffled = rng.permutation(design.width)[1:]
+    for own in (design, design.packed()):
+        for ours, expected in [
+            (own.dot(coef), coef @ X.T),
+            (own.transpose_dot(weights), weights @ X),
+            (own.cross(own, None)[0], X.T @ X),
+            (own.cross(own, weights), (X.T * weights[:, None]) @ X),
+            (own.cross(other, weights), (X.T * weights[:, None]) @ Z),
+            (own.group_sums(weights, groups, 4), (np.eye(4)[groups].T * weights[:, None]) @ X),
+            (own.row_forms(matrix, other), ((X @ matrix) * Z).sum(axis=1)),
+            (own.recombine(combinations).toarray(), X @ combinations),
+            ((some := own.select(shuffled)).cross(some, None)[0], X[:, shuffled].T @ X[:, shuffled]),
+            (Design.concatenate([own.take(slice(9)), own.take(np.arange(9, N))]).toarray(), X),
+        ]:
+            assert_allclose(np.asarray(ours), expected, atol=1e-10)
+        assert (own.magnitude().toarray() >= np.abs(X) - 1e-12).all()
 
 
 def test_cached_products_belong_to_their_partner():
     rng = np.random.default_rng(0)
-    (design, X), weights = design_and_array(rng, [0, 0]), rng.random((9, 30))
+    (design, X), weights = design_and_array(rng, "dense"), rng.random((9, N))
     for _ in range(20):
-        Z = rng.normal(size=(2, 30))
-        assert_allclose(design.cross(Design(Z), weights), np.einsum("sn,ni,jn->sij", weights, X, Z))
+        Z = rng.normal(size=(2, N))
+        assert_allclose(design.cross(Design.of(Z), weights), np.einsum("sn,ni,jn->sij", weights, X, Z))
 
 
 def test_a_diagonal_block_is_eliminated_exactly():
