@@ -92,7 +92,7 @@ class Design:
         if not narrow or (len(narrow) == 1 and isinstance(only := narrow[0][0], Dense) and only.values.flags.forc):
             return self
         if not alone:
-            return Design.of(Design(narrow, self.width).columns())
+            return Design.of(self.columns())
         positions = np.arange(self.width)
         merged = np.concatenate([positions[at] for _, at in narrow])
         # A band's products with dense columns read them by rows.
@@ -124,7 +124,7 @@ class Design:
         (store, at), *rest = self.stores
         out = store.dot(coef[:, at])
         for store, at in rest:
-            out += store.dot(coef[:, at])
+            store.add_dot(coef[:, at], out)
         return out
 
     def transpose_dot(self, values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,8 @@ def solve_positive(matrices: Any, targets: Array) -> Array:
     size, width = matrices.shape[:2]
     if isinstance(matrices, Bordered):
         return _solve_around(matrices, targets)
-    if width > MIN_RUN and size and (run := _diagonal_run(matrices)).stop - run.start > width // 2:
-        inner = matrices.diagonal(axis1=1, axis2=2)[:, run]
-        return _solve_around(Bordered(run, inner, np.delete(matrices, run, axis=1)), targets)
+    if width > MIN_RUN and size and (bordered := _as_bordered(matrices)) is not None:
+        return _solve_around(bordered, targets)
     if size > 2 * width and width <= 16:
         # For tiny systems the loop below costs more than factorising twice.
         with suppress(np.linalg.LinAlgError):
@@ -31,15 +31,18 @@ def solve_positive(matrices: Any, targets: Array) -> Array:
     return out
 
 
-def _diagonal_run(matrices: Array) -> slice:
-    """Return the longest run of columns that do not touch one another, as a category's do not."""
+def _as_bordered(matrices: Array) -> Bordered | None:
+    """Find a run of most of the columns that do not touch one another, as a category's do not."""
     width = matrices.shape[1]
     touching = matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0)
     # In this view row i starts just right of the diagonal and ends on the next diagonal entry.
     nearest = np.arange(1, width) + touching.ravel()[1:].reshape(width - 1, width + 1).argmax(axis=1)
     ends = np.minimum.accumulate(nearest.clip(max=width)[::-1])[::-1]
     first = int((ends - np.arange(width - 1)).argmax())
-    return slice(first, int(ends[first]))
+    if ends[first] - first <= width // 2:
+        return None
+    run = slice(first, int(ends[first]))
+    return Bordered(run, matrices.diagonal(axis1=1, axis2=2)[:, run], np.delete(matrices, run, axis=1))
 
 
 def _solve_around(matrices: Bordered, targets: Array) -> Array:
@@ -57,7 +60,20 @@ def _solve_around(matrices: Bordered, targets: Array) -> Array:
 
 def is_positive(matrices: Any) -> Array:
     """Say which matrices are positive definite."""
-    return ~np.isnan(solve_positive(matrices, np.ones((matrices.shape[1], 1))).sum(axis=(1, 2)))
+    return ~np.isnan(np.add.reduce(solve_positive(matrices, np.ones((matrices.shape[1], 1))), axis=(1, 2)))
+
+
+def inverse_of_positive(matrix: Array) -> Array | None:
+    """Return the inverse of one matrix, or None if it is not positive definite."""
+    if len(matrix) > MIN_RUN and (bordered := _as_bordered(matrix[None])) is not None:
+        inverse = _solve_around(bordered, np.eye(len(matrix)))[0]
+    else:
+        factor, failure = lapack.dpotrf(matrix.T, 1)
+        if failure:
+            return None
+        root = lapack.dtrtri(factor, 1)[0]
+        inverse = np.dot(root.T, root)
+    return inverse if isfinite(inverse.trace()) else None
 
 
 def whiten(metric: Any) -> Array:

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse as sp
 
 from skzinb._core import Array
-from skzinb._core.structured import Bordered
+from skzinb._core.structured import Bordered, add_to_diagonal
+from skzinb._core.threads import row_slices, thread_map
 
 # Column products pay once several problems share them, and only while they fit in cache.
 _MIN_STACK_FOR_PRODUCTS = 6
@@ -85,6 +86,9 @@ class Store(ABC):
     def cross(self, other: Any, weights: Array | None) -> Any:
         """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q). None is one row of ones."""
 
+    def add_dot(self, coef: Array, out: Array) -> None:
+        out += self.dot(coef)
+
     def row_forms(self, matrix: Array, other: Any) -> Array:
         """Return x' M z for each row; ``other`` is the narrower."""
         return np.einsum("ji,ji->i", self.dot(matrix.T), other.columns())
@@ -107,7 +111,7 @@ class Dense(Store):
 
     @property
     def stands_alone(self) -> bool:
-        return len(self.values) >= _MIN_WIDTH_TO_BORROW and 8 in self.values.strides
+        return self.shape[0] >= _MIN_WIDTH_TO_BORROW and 8 in self.values.strides
 
     def take(self, rows: Index) -> Dense:
         # ``take`` is the quicker, but would first copy an array that is not contiguous.
@@ -184,6 +188,33 @@ class Dense(Store):
         return rows, columns, products
 
 
+class Ones(Dense):
+    """The intercept's column, which is written out only for a cross-product."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+
+    @cached_property
+    def values(self) -> Array:  # type: ignore[override]
+        return np.ones((1, self.n_rows))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, self.n_rows
+
+    def take(self, rows: Index) -> Ones:
+        return Ones(len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows))
+
+    def add_dot(self, coef: Array, out: Array) -> None:
+        out += coef
+
+    def transpose_dot(self, values: Array) -> Array:
+        return np.add.reduce(values, axis=1, keepdims=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"n_rows": self.n_rows}
+
+
 @dataclass(eq=False)
 class Sparse(Store):
     """Columns of a scipy CSR array."""
@@ -202,11 +233,10 @@ class Sparse(Store):
     def take(self, rows: Index) -> Sparse:
         if not isinstance(rows, slice):
             return Sparse(self.matrix[rows])
-        # A view, where scipy's own slicing would copy.
         own, (start, stop, _) = self.matrix, rows.indices(self.shape[1])
         entries = slice(own.indptr[start], own.indptr[stop])
         view = own.data[entries], own.indices[entries], own.indptr[start : stop + 1] - entries.start
-        return Sparse(sp.csr_array(view, (stop - start, own.shape[1])))
+        return Sparse(_sharing(sp.csr_array((stop - start, own.shape[1])), *view))
 
     def select(self, columns: Array) -> Sparse:
         return Sparse(self.matrix[:, columns])
@@ -229,17 +259,22 @@ class Sparse(Store):
 
     @cached_property
     def _transpose(self) -> Any:
-        return self.matrix.T
+        return _sharing(sp.csc_array(self.shape), self.matrix.data, self.matrix.indices, self.matrix.indptr)
 
     def transpose_dot(self, values: Array) -> Array:
         return (self._transpose @ values.T).T
 
     def cross(self, other: Dense | Sparse, weights: Array | None) -> Array:
         width, n_rows = self.shape
+        if other is self and self._has_few_pairs:
+            if weights is None:
+                # Least squares never asks again, so its pairs are not kept.
+                _, cells, products = self._pair_products()
+                half = np.bincount(cells, products, width * width).reshape(1, width, width)
+            else:
+                half = np.array([self._pairs @ w for w in weights]).reshape(-1, width, width)
+            return add_to_diagonal(half + half.mT, -half.diagonal(axis1=1, axis2=2))
         weights = np.ones((1, n_rows)) if weights is None else weights
-        if other is self and self._pairs is not None:
-            half = (self._pairs @ weights.T).T.reshape(-1, width, width)
-            return half + half.mT
         if isinstance(other, Dense):
             scaled = (weights[:, None] * other.values).reshape(-1, n_rows)
             return self.transpose_dot(scaled).reshape(len(weights), -1, width).mT
@@ -248,21 +283,46 @@ class Sparse(Store):
         return np.array([(left.tocsr() @ other.matrix).toarray() for left in lefts])
 
     @cached_property
+    def _has_few_pairs(self) -> bool:
+        sizes = np.diff(self.matrix.indptr).astype(float)
+        return self.matrix.has_canonical_format and sizes @ sizes + sizes.sum() <= 2 * _MAX_PAIRS_A_ROW * len(sizes)
+
+    def _pair_products(self) -> tuple[list[tuple[Array, int]], Array, Array]:
+        """Multiply the pairs of entries in each row, taking rows of one length at a time.
+
+        Return those rows with their number of pairs, and the pairs' cells in X'X and their products.
+        """
+        own, width = self.matrix, self.shape[0]
+        sizes = np.diff(own.indptr).astype(np.uint16)
+        order, counts = np.argsort(sizes, kind="stable"), np.bincount(sizes)
+        lengths, ends = np.arange(len(counts)), counts.cumsum()
+        total = counts @ (lengths * (lengths + 1) // 2)
+        runs, cells, products, at = [], np.empty(total, own.indices.dtype), np.empty(total), 0
+        for size in counts[1:].nonzero()[0] + 1:
+            rows, (i, j) = order[ends[size - 1] : ends[size]], _triangle(size)
+            entries, span = own.indptr.take(rows) + lengths[:size, None], slice(at, at + len(i) * len(rows))
+            columns, values = own.indices.take(entries), own.data.take(entries)
+            np.add((columns * width)[i], columns[j], out=cells[span].reshape(len(i), -1))
+            np.multiply(values[i], values[j], out=products[span].reshape(len(i), -1))
+            runs.append((rows, len(i)))
+            at = span.stop
+        return runs, cells, products
+
+    @cached_property
     def _pairs(self) -> Any:
-        """The matrix that takes row weights to a half of X'WX, or None if the rows have too many entries."""
-        own, (width, n_rows) = self.matrix, self.shape
-        sizes = np.diff(own.indptr).astype(np.intp)
-        if (sizes @ sizes + own.nnz) / 2 > _MAX_PAIRS_A_ROW * n_rows:
-            return None
-        # Pair each entry with itself and with those after it in its row.
-        entries = np.arange(own.nnz)
-        partners = own.indptr[1:].repeat(sizes) - entries
-        starts = np.concatenate([[0], partners.cumsum()])
-        others = np.arange(starts[-1]) - (starts[:-1] - entries).repeat(partners)
-        products = own.data.repeat(partners) * own.data.take(others)
-        products[starts[:-1]] /= 2
-        cells = (own.indices * width).repeat(partners) + own.indices.take(others)
-        return sp.csc_array((products, cells, starts[own.indptr].astype(cells.dtype)), (width * width, n_rows))
+        """The matrix that takes row weights to a triangle of X'WX."""
+        (runs, cells, products), (width, n_rows) = self._pair_products(), self.shape
+        rows = np.concatenate([cells[:0], *(np.tile(own.astype(cells.dtype), count) for own, count in runs)])
+        return sp.coo_array((products, (cells, rows)), (width * width, n_rows))
+
+
+def _sharing(empty: Any, data: Array, indices: Array, indptr: Array) -> Any:
+    """Fill a compressed array with views, which scipy's constructors and slicing would copy."""
+    empty.data, empty.indices, empty.indptr = data, indices, indptr
+    return empty
+
+
+_triangle = lru_cache(maxsize=64)(np.triu_indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -387,9 +447,17 @@ class Band(Store):
             out[:, j:] += sums[:, j, :-j]
         return out
 
-    def transpose_dot(self, values: Array) -> Array:
+    def transpose_dot(self, values: Array | None) -> Array:
         sums = _sum_by(self.first, self._stored, self._weighted(values), None)
         return self.layout.reduce(self._shifted(sums))[..., 0]
+
+    def column_sums(self, weights: Array | None) -> Array:
+        """Return the weighted sum of each column, in blocks on threads."""
+
+        def total(rows: slice) -> Array:
+            return self.take(rows).transpose_dot(None if weights is None else weights[None, rows])[0]
+
+        return np.sum(list(thread_map(total, row_slices(len(self.first), 2**16))), axis=0)
 
     def cross(self, other: Dense | Sparse | Band, weights: Array | None) -> Any:
         weighted, stored = self._weighted(weights), self._stored

@@ -60,8 +60,8 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         """Learn levels and knots."""
         options = SplineOptions(self.n_knots, self.degree, self.knots)
         options.check()
-        taken = set(vars(roles).values())
-        free = [name for name in sample.table.names if name not in taken]
+        taken, names = set(vars(roles).values()) - {None}, sample.table.names
+        free = [name for name in names if name not in taken] if taken else names
         matrices = [ModelMatrix.learn(self.mean, sample, options, free)]
         if len(family.parts) > 1:
             zero = getattr(self, "zero", None)
@@ -196,8 +196,13 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
     def _columns_read(self) -> set[str]:
         return set(vars(self._reader.roles).values()).union(*(matrix.variables for matrix in self._matrices()))
 
+    def _check_fitted(self) -> None:
+        # scikit-learn's check builds the tags first, which is a tenth of a small prediction.
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
     def _table(self, X: Any) -> Table:
-        check_is_fitted(self)
+        self._check_fitted()
         return recall_columns(self, X)
 
     def _observe(self, X: Any, y: Any, sample_weight: Any = None) -> Observations:
@@ -211,14 +216,14 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         return roles.amounts("weights", table) if divides else None
 
     def _prediction(self, table: Table, block: Block | None = None) -> Prediction:
-        block = self._reader.new_rows(table) if block is None else block
+        block = self._reader.new_rows(table, checked=False) if block is None else block
         prediction = Prediction.of(self._result.fit, block, precision=self._precision(table))
         _warn_of_doubts(np.count_nonzero(prediction.doubtful), table.n_rows)
         return prediction
 
     def _row_wise(self, table: Table, quantity: Callable[[Prediction], Any], block: Block | None = None) -> Array:
         """Return what a prediction gives for each row, along the last axis, working through blocks on threads."""
-        block = self._reader.new_rows(table) if block is None else block
+        block = self._reader.new_rows(table, checked=False) if block is None else block
         if len(slices := block.even_slices()) == 1:
             return quantity(self._prediction(table, block))
         fit, precision = self._result.fit, self._precision(table)
@@ -249,7 +254,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             positive float, so that deviances are finite.
         """
         if is_partitioned(X):
-            check_is_fitted(self)
+            self._check_fitted()
             return X.map_partitions(_predict_partition, self, meta=("prediction", float))
         with numerics():
             return self._row_wise(self._table(X), Prediction.mean)
@@ -314,7 +319,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         -------
         float
         """
-        check_is_fitted(self)
+        self._check_fitted()
         family = self._result.fit.family
         with numerics():
             source = source_of(self, family, X, y, sample_weight, self._reader.roles)
@@ -338,7 +343,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         Summary
             It prints as text and HTML; its ``table`` is a tidy DataFrame.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         with numerics():
             return self._result.summary(level, exponentiate)
 
@@ -350,7 +355,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         DataFrame
             Indexed both ways by part and term. What is not estimable is NaN.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         result = self._result
         labels, known = pd.MultiIndex.from_arrays(result.labels, names=["part", "term"]), result.fit.estimable
         return pd.DataFrame(

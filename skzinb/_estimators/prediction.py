@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
     etas = [eta[0] for eta in block.predictors((fit.params if params is None else params)[None], offsets=False)]
     doubtful, vanishing = np.zeros(block.n_rows, bool), None
     for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges.tolist(), strict=True)):
+        if block.check is not None and not isfinite(np.add.reduce(eta)):
+            block.check()
         if k and fit.has_no_inflation:
             # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
             eta[:] = _LOG_OF_NOTHING

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -140,19 +141,23 @@ class Reader:
             return None
         return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
 
-    def new_rows(self, table: Table, y: Array | None = None, **row_data: Array | None) -> Block:
-        """Return rows in the table's order, by default without a response."""
-        designs = {matrix: matrix.build(table) for matrix in dict.fromkeys(self.matrices)}
+    def new_rows(self, table: Table, y: Array | None = None, *, checked: bool = True, **row_data: Any) -> Block:
+        """Return rows in the table's order, by default without a response.
+
+        Unless ``checked``, missing values are refused once they show in a prediction, which saves reading X twice.
+        """
+        designs = {matrix: matrix.build(table, checked=checked) for matrix in dict.fromkeys(self.matrices)}
         return Block(
             designs=tuple(map(designs.__getitem__, self.matrices)),
             offsets=(self.roles.total_offset(table), None)[: len(self.matrices)],
             y=np.empty((0, table.n_rows)) if y is None else y[None],
             trials=self.roles.amounts("trials", table),
             groups=self.codes("random_intercept", table),
+            check=None if checked else partial(self.new_rows, table),
             **row_data,
         )
 
-    def block(self, seen: Observations) -> Block:
+    def block(self, seen: Observations, *, checked: bool = True) -> Block:
         """Return the observations in the table's order."""
         weights = self.roles.amounts("weights", seen.table)
         if weights is not None:
@@ -163,7 +168,13 @@ class Reader:
             clusters = strata * len(self.levels["cluster"]) + clusters
         weights = seen.frequency if weights is None else weights
         return self.new_rows(
-            seen.table, seen.y, weights=weights, frequency=seen.frequency, clusters=clusters, strata=strata
+            seen.table,
+            seen.y,
+            checked=checked,
+            weights=weights,
+            frequency=seen.frequency,
+            clusters=clusters,
+            strata=strata,
         )
 
 

@@ -50,11 +50,14 @@ class InMemory(Source):
         self.sample, self.fractional = Sample(self.seen.table, self.seen.frequency), self.seen.fractional
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> LocalRows:
-        refuse_leak(self._y, self.seen.y, self.seen.table, set().union(*(m.variables for m in reader.matrices)))
-        block = (reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader).block(self.seen)
+        for matrix in reader.matrices:
+            refuse_leak(self._y, self.seen.y, self.seen.table, matrix.variables)
+        if not for_fitting:
+            return LocalRows.as_built(reader.block(self.seen, checked=False))
+        block = reader.with_levels(self.sample, "cluster", "strata").block(self.seen)
         # The bases are in the designs now, and at a million rows their memory matters.
         self.seen.table.cache.clear()
-        return LocalRows(sorted_by_group(block, self.roles)) if for_fitting else LocalRows.as_built(block)
+        return LocalRows(sorted_by_group(block, self.roles))
 
     def idle_units(self, reader: Reader) -> Array | None:
         """Count, for each stratum that is analysed, the sampling units whose rows all have no weight."""

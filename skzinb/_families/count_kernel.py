@@ -10,6 +10,7 @@ and no two large terms cancel in that form, whether y is 1e11 or α is 1e-12.
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from skzinb._core import Array
 from skzinb._families.base import Derivatives
@@ -19,7 +20,12 @@ from skzinb._families.special import stirling_remainder
 LOG_MEAN_LIMIT = 300.0
 _SMALL_ALPHA = 1e-3
 _SMALLEST_ALPHA = 1e-60
-_LARGE_COUNT = 1e4
+# Below the first count the plain formulas lose no digits that matter; above the second they lose many.
+_SMALL_COUNT, _LARGE_COUNT = 100, 1e4
+
+
+def _largest(values: Array) -> float:
+    return np.maximum.reduce(values, axis=None, initial=0)
 
 
 def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = False) -> Derivatives:
@@ -28,7 +34,7 @@ def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = Fa
     ``alpha=None`` is the Poisson. ``precise`` keeps relative accuracy where the value is tiny.
     """
     overshoot = None
-    if not np.abs(log_mu).max(initial=0) <= LOG_MEAN_LIMIT:
+    if not _largest(np.abs(log_mu)) <= LOG_MEAN_LIMIT:
         held = np.clip(log_mu, -LOG_MEAN_LIMIT, LOG_MEAN_LIMIT)
         overshoot, log_mu = log_mu - held, held
     mu = np.exp(log_mu)
@@ -61,7 +67,7 @@ def _count_term(y: Array, target: Array, u: Array) -> Array:
     divisor = y + (y == 0)
     log = target / divisor
     np.log(log, out=log)
-    if y.max(initial=0) > _LARGE_COUNT:
+    if _largest(y) > _LARGE_COUNT:
         excess = -u / divisor
         np.log1p(excess, out=log, where=np.abs(excess) < 0.5)
     log *= y
@@ -102,6 +108,8 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
 
 def saturated_poisson(y: Array) -> Array:
     """Return the Poisson log-probability of y at μ = y."""
+    if _largest(y) < _SMALL_COUNT:
+        return special.xlogy(y, y) - y - special.gammaln(y + 1)
     positive = y > 0
     safe = np.where(positive, y, 1.0)
     return positive * (-stirling_remainder(safe)[0] - 0.5 * np.log(2 * np.pi * safe))

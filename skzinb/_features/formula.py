@@ -33,11 +33,12 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
         return _parse(formula, tuple(free) if "." in formula else ())
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
-    return _listed(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
+    return listed_terms(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
 
 
 @lru_cache(maxsize=64)
-def _listed(names: tuple[str, ...]) -> Terms:
+def listed_terms(names: tuple[str, ...]) -> Terms:
+    """Return the intercept and a term for each column."""
     return ((), *((Written(name, ast.Name(name)),) for name in names))
 
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design, Penalty
-from skzinb._core.stores import Band, Dense, Index, Layout, Store, as_slice
+from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
 from skzinb._features.expressions import Scalings, column_name, columns_in
 from skzinb._features.factors import Category, Factor, FactorLearner, Number, Spline, by_argument
-from skzinb._features.formula import Terms, read_terms
+from skzinb._features.formula import Terms, listed_terms, read_terms
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -95,7 +95,7 @@ class Piece(_WithoutCaches):
             first = curve.first if cell is None else curve.first + curve.layout.size * cell
             return Band(first, values, Layout(layout.cells, curve.layout.size, layout.kept, curve.layout.mixing))
         if cell is None:
-            return Dense(np.ones((1, table.n_rows)) if values is None else values)
+            return Ones(table.n_rows) if values is None else Dense(values)
         return Band(cell if layout.size == 1 else cell * layout.size, values, layout)
 
 
@@ -127,6 +127,8 @@ class ModelMatrix(_WithoutCaches):
     @classmethod
     def learn(cls, formula: Any, sample: Sample, options: SplineOptions, free: Sequence[str]) -> ModelMatrix:
         """Learn levels and knots. ``free`` are the columns that ``None`` and ``.`` stand for."""
+        if formula is None and sample.table.holds_only_numbers:
+            return _of_numbers(tuple(free))
         written = read_terms(formula, sample.table, free)
         _check_width(len(written), "The model")
         learner = FactorLearner(sample, options, [factor for term in written for factor in term])
@@ -179,18 +181,25 @@ class ModelMatrix(_WithoutCaches):
         places = np.array([piece.start for piece in self.pieces if piece.plain_column is not None])
         return places, [piece for piece in self.pieces if piece.plain_column is None]
 
-    def build(self, table: Table) -> Design:
-        """Return the design of a table's rows. It may share memory with X."""
+    def build(self, table: Table, *, checked: bool = True) -> Design:
+        """Return the design of a table's rows. It may share memory with X, and unless ``checked`` its NaNs too."""
         places, others = self._plan
         stores: list[tuple[Store, Index]] = []
         start = 0
-        for store in table.stores(self.plain_columns):
+        for store in table.stores(self.plain_columns, checked=checked):
             own, start = places[start : start + store.shape[0]], start + store.shape[0]
             # The places increase, so their ends tell whether they are consecutive.
             first, last = own.item(0), own.item(-1)
             stores.append((store, slice(first, last + 1) if last - first < len(own) else own))
         stores += [(own.store(table, self.scalings), slice(own.start, own.start + own.width)) for own in others]
         return Design(stores, self.width)
+
+
+@lru_cache(maxsize=16)
+def _of_numbers(names: tuple[str, ...]) -> ModelMatrix:
+    """Return the model of some numeric columns, from which there is nothing to learn."""
+    written = listed_terms(names)
+    return _lay_out(written, tuple(tuple(Number(*factor) for factor in term) for term in written), (), ())
 
 
 @lru_cache(maxsize=16)

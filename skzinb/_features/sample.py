@@ -43,8 +43,7 @@ class Sample:
 
     def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
         """Return the mean of each basis function."""
-        weights = np.ones(self.n_rows) if self.frequency is None else self.frequency
-        return basis_band(node, self.table, scalings, basis).transpose_dot(weights[None])[0] / self.n
+        return basis_band(node, self.table, scalings, basis).column_sums(self.frequency) / self.n
 
 
 def basis_band(node: ast.expr, table: Table, scalings: Scalings, basis: Basis) -> Band:

@@ -23,8 +23,6 @@ from skzinb._core.threads import row_slices, thread_map
 Kind = Literal["number", "text", "category", "date"]
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
-# pandas hands over a block of columns in about the time that it takes for this many single ones.
-_MIN_RUN_AT_ONCE = 8
 
 
 class Labels(NamedTuple):
@@ -128,6 +126,8 @@ def _runs(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[slice] | None
 def _all_finite(columns: Array) -> bool:
     """Say no if a value is not finite, and perhaps if one is huge. A sum is quicker than a test of each."""
     width, n_rows = columns.shape
+    if columns.size < 5000:
+        return isfinite(np.add.reduce(columns, axis=None))
     ones = np.ones((1, width))
 
     def total(rows: slice) -> float:
@@ -153,7 +153,7 @@ class Table:
         self._rows: Any = None
         self.cache: dict[Any, Any] = {}
         self.index, own = None, []
-        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == float:
+        if type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape) and X.dtype == float:
             # check_array would return it as it is, in a tenth of a small fit's time.
             self._matrix = X
         elif isinstance(X, pd.DataFrame):
@@ -216,10 +216,19 @@ class Table:
         return self.cache["series", name]
 
     @property
+    def holds_only_numbers(self) -> bool:
+        return self._matrix is not None
+
+    @property
+    def _shortest_run(self) -> int:
+        """A block of a frame's columns takes as long to get as a dozen single ones, which only many rows repay."""
+        return 12 if self.n_rows < 20_000 else 2
+
+    @property
     def _plain(self) -> list[bool]:
         """Which columns are known to be NumPy numbers without being read."""
         if "plain" not in self.cache:
-            at_once = isinstance(self._frame, pd.DataFrame) and len(self.names) >= _MIN_RUN_AT_ONCE
+            at_once = isinstance(self._frame, pd.DataFrame) and len(self.names) >= self._shortest_run
             known = [self._matrix is not None] * len(self.names)
             self.cache["plain"] = list(map(_is_plain, self._frame.dtypes.tolist())) if at_once else known
         return self.cache["plain"]
@@ -258,34 +267,37 @@ class Table:
             self.cache["labels", name] = Labels(codes, levels.tolist())
         return self.cache["labels", name]
 
-    def stores(self, names: tuple[str, ...]) -> list[Store]:
-        """Return finite numeric columns in order, several to a store where X has them side by side."""
+    def stores(self, names: tuple[str, ...], *, checked: bool = True) -> list[Store]:
+        """Return numeric columns in order, several to a store where X has them side by side.
+
+        Unless ``checked``, the caller has to notice values that are not finite.
+        """
         if (runs := _runs(self.names, names)) is None:
             self.resolve(next(name for name in names if name not in self._positions or name in self._repeated))
         if not runs:
             return []
         if sp.issparse(self._matrix):
-            return [self._sparse_store(names, runs)]
+            return [self._sparse_store(names, runs, checked)]
         out: list[Store] = []
         for run in runs:
             if self._matrix is not None:
                 columns = self._matrix[:, run].T
-            elif run.stop - run.start >= _MIN_RUN_AT_ONCE and all(self._plain[run]):
+            elif run.stop - run.start >= self._shortest_run and all(self._plain[run]):
                 whole = run.stop - run.start == len(self.names)
                 columns = (self._frame if whole else self._frame.iloc(axis=1)[run]).to_numpy(float).T
             else:
                 out += [Dense(self.numbers(name)[None]) for name in self.names[run]]
                 continue
             out.append(own := Dense(columns) if self._rows is None else Dense(columns).take(self._rows))
-            if not _all_finite(own.values):
+            if checked and not _all_finite(own.values):
                 for name in self.names[run]:
                     self.numbers(name)
         return out
 
-    def _sparse_store(self, names: tuple[str, ...], runs: list[slice]) -> Sparse:
+    def _sparse_store(self, names: tuple[str, ...], runs: list[slice], checked: bool) -> Sparse:
         store = Sparse(self._matrix)
         store = store if runs == [slice(0, len(self.names))] else store.select(np.r_[*runs])
         store = store if self._rows is None else store.take(self._rows)
-        if not (finite := np.isfinite(store.matrix.data)).all():
+        if checked and not (finite := np.isfinite(store.matrix.data)).all():
             self.numbers(names[store.matrix.indices[finite.argmin()]])
         return store

@@ -58,16 +58,19 @@ def _informative_sums(likelihood: Likelihood, params: Array, threshold: float, b
 def well_determined(problem: Problem, information: Array, value: Array) -> Array:
     """Say, for a stack, which fits have too much information in every direction for a row to be at its limit."""
     likelihood = problem.likelihood
-    floor = THRESHOLDS[0] * problem.totals.n_rows * likelihood.unit(value) * np.ones(len(value))
-    if not problem.family.unit_free:
+    if likelihood.fixed_information is not None:
+        return np.ones(len(value), bool)
+    if problem.family.unit_free:
+        floor = np.asarray(THRESHOLDS[0] * problem.totals.n_rows * likelihood.unit(value))
+    else:
         floor = 1e-12 * information.diagonal(axis1=1, axis2=2).sum(axis=1) / likelihood.metric.diagonal().sum()
-    return is_positive(information - floor[:, None, None] * likelihood.metric)
+    return is_positive(information - floor[..., None, None] * likelihood.metric)
 
 
 def find_boundary(problem: Problem, params: Array, value: float, information: Array, penalty: Array | None) -> Boundary:
     """Examine one converged fit. ``value`` is unpenalised, ``information`` penalised."""
     likelihood, first = problem.likelihood, np.zeros(1, int)
-    unit = float(np.max(likelihood.unit(np.array([value]))))
+    unit = np.asarray(likelihood.unit(np.array([value]))).item()
     at_zero = np.zeros(problem.n_scalars, bool)
     for k, at in enumerate(range(problem.n_coefficients, problem.width)):
         if abs(information.diagonal()[at]) * params[at] ** 2 < 1e-5 * unit:

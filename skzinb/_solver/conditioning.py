@@ -70,13 +70,8 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
     if penalties:
         gram = sum(matrices, gram)
         squares = gram.diagonal()
-    sizes, shift = np.sqrt(np.abs(squares)), -_TROUBLED * squares
-    if isinstance(gram, Bordered):
-        # Only the reference level's few rows tell the intercept from a large category.
-        shift[gram.run] /= len(gram.inner)
-        shift[0] /= len(gram.inner)
-    # A smallest eigenvalue over the threshold clears every column at once.
-    if is_positive(add_to_diagonal(gram, shift)[None])[0]:
+    sizes = np.sqrt(np.abs(squares))
+    if _is_clear(gram):
         return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
 
     combinations, aliases, first = np.eye(width), [], gram
@@ -87,15 +82,25 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
             combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
         if not len(gram):
             raise ValueError("Every column of a formula is 0 in all rows. Keep its intercept, or use other columns.")
-        residuals = _residual_combinations(np.asarray(gram))
-        if residuals is None:
+        if _is_clear(gram) or (residuals := _residual_combinations(gram)) is None:
             break
-        combinations = combinations @ residuals
+        changed = np.flatnonzero(np.count_nonzero(residuals, axis=0) > 1)
+        combinations[:, changed] = combinations[:, : len(residuals)] @ residuals[:, changed]
         gram = _working_gram(rows, total_weight, part, combinations, penalties)
     if np.array_equal(combinations, np.eye(width)):
         return Conditioned(None, first, np.zeros((width, 0)), sizes, penalties, matrices)
     working = _working_penalties(combinations, penalties)
     return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
+
+
+def _is_clear(gram: Array) -> bool:
+    """Say whether the smallest eigenvalue is over the threshold, which clears every column at once."""
+    shift = -_TROUBLED * gram.diagonal()
+    if isinstance(gram, Bordered):
+        # Only the reference level's few rows tell the intercept from a large category.
+        shift[gram.run] /= len(gram.inner)
+        shift[0] /= len(gram.inner)
+    return is_positive(add_to_diagonal(gram, shift)[None])[0]
 
 
 def in_coordinates(
@@ -124,7 +129,13 @@ def _working_gram(rows: Rows, total_weight: float, part: int, combinations: Arra
 
 
 def _residual_combinations(gram: Array) -> Array | None:
-    """Return the matrix that replaces each troubled column by its residual, or None if there is none."""
+    """Return the matrix that replaces troubled columns, among the first or all, by their residuals; or None."""
+    if isinstance(gram, Bordered) and (count := gram.run.start):
+        # The few columns before a large category are the likely trouble.
+        leading = _residual_combinations(gram.border[:count, :count])
+        if leading is not None:
+            return leading
+    gram = np.asarray(gram)
     width, (factor, failure) = len(gram), linalg.lapack.dpotrf(gram, lower=1)
     if not failure and (factor.diagonal() ** 2 > _TROUBLED * gram.diagonal()).all():
         return None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import block_diagonal, solve_positive
+from skzinb._core.linalg import block_diagonal, inverse_of_positive
 from skzinb._solver.boundary import Boundary, find_boundary, remaining_axes
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
 from skzinb._solver.likelihood import alpha_of
@@ -55,16 +55,18 @@ def finish(
 def natural(problem: Problem, working: Array) -> Array:
     """Return the user's parameters for a stack of working ones."""
     out = working.copy()
-    out[:, problem.n_coefficients :] = np.abs(out[:, problem.n_coefficients :])
+    if problem.n_nodes:
+        out[:, -1] = np.abs(out[:, -1])
     if problem.family.has_alpha:
-        out[:, problem.n_coefficients] = alpha_of(out[:, problem.n_coefficients].clip(max=50))
+        out[:, problem.n_coefficients] = alpha_of(np.minimum(np.abs(out[:, problem.n_coefficients]), 50))
     return out if problem.combinations is None else out @ problem.combinations.T
 
 
 def natural_slopes(problem: Problem, working: Array) -> Array:
     """Return the derivative of each working parameter's natural form, for a stack."""
-    slopes, scalars = np.ones_like(working), working[:, problem.n_coefficients :]
-    slopes[:, problem.n_coefficients :] = np.copysign(1, scalars)
+    slopes, scalars = np.ones(working.shape), working[:, problem.n_coefficients :]
+    if problem.n_nodes:
+        slopes[:, -1] = np.copysign(1, scalars[:, -1])
     if problem.family.has_alpha:
         slopes[:, problem.n_coefficients] = np.sinh(2 * scalars[:, 0].clip(-50, 50))
     return slopes
@@ -144,10 +146,9 @@ def _unit_length(directions: Array, sizes: Array) -> Array:
 
 def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
     """Invert the information on the directions that the data determine; say if it is positive there."""
-    if isinstance(information, np.ndarray) and not boundary.flat.size and not boundary.at_zero.any():
-        inverse = solve_positive(information[None], np.eye(problem.width))[0]
-        if not np.isnan(inverse.diagonal()).any():
-            return inverse, True
+    whole = isinstance(information, np.ndarray) and not (boundary.flat.size or np.count_nonzero(boundary.at_zero))
+    if whole and (inverse := inverse_of_positive(information)) is not None:
+        return inverse, True
     axes = remaining_axes(problem, information, boundary.at_zero, boundary.flat)
     return axes.inverse(), bool((axes.curvature > 0).all())
 

@@ -17,6 +17,9 @@ from skzinb._families import Derivatives, Family
 from skzinb._solver.objective import Evaluation, Objective
 from skzinb._solver.rows import TILE, Block, Rows, of_owners
 
+# If no row's predictor moves further, neither does the information, relatively.
+NEGLIGIBLE = 1e-5
+
 
 def alpha_of(root: Array) -> Array:
     """Return α = sinh²(τ).
@@ -125,7 +128,7 @@ def assemble(designs: tuple[Design, ...], rows: Derivatives, weights: Array | No
 
 
 def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
-    return designs[argument].transpose_dot(values) if argument < len(designs) else values.sum(axis=1, keepdims=True)
+    return designs[argument].transpose_dot(values) if argument < len(designs) else np.add.reduce(values, 1)[:, None]
 
 
 def gradient_of(designs: tuple[Design, ...], scores: list[Array], weights: Array | None) -> Array:
@@ -136,6 +139,8 @@ def gradient_of(designs: tuple[Design, ...], scores: list[Array], weights: Array
 
 def information_of(designs: tuple[Design, ...], cells: dict[tuple[int, int], Array], weights: Array | None) -> Array:
     """Sum the rows' information, given for pairs of arguments."""
+    if len(cells) == 1 == len(designs):
+        return designs[0].cross(designs[0], cells[0, 0] if weights is None else cells[0, 0] * weights)
     edges = [0, *accumulate([design.width for design in designs] + [1] * (max(cells)[1] + 1 - len(designs)))]
     spans, blocks = [slice(start, stop) for start, stop in pairwise(edges)], []
     for (i, j), cell in cells.items():
@@ -143,6 +148,10 @@ def information_of(designs: tuple[Design, ...], cells: dict[tuple[int, int], Arr
         sums = designs[i].cross(designs[j], cell) if j < len(designs) else _project(designs, i, cell)[..., None]
         blocks.append((spans[i], spans[j], sums))
     return symmetric(edges[-1], blocks)
+
+
+def _largest_change(steps: Array, block: Block) -> list[Array]:
+    return [np.abs(eta).max(axis=1) for eta in block.predictors(steps, offsets=False)]
 
 
 class Likelihood(Objective):
@@ -209,6 +218,13 @@ class Likelihood(Objective):
     def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
         value, gradient = self._sums(params, owners, False)[:2]
         return value, gradient
+
+    def negligible(self, steps: Array, lengths: Array) -> Array | bool:
+        # With many rows this comes a whole pass before the decrement vanishes.
+        short = lengths < NEGLIGIBLE / 3
+        if not (self.family.unit_free and self.totals.n_rows > 5000 and short.any()):
+            return False
+        return short & (np.max(self.rows.sum(partial(_largest_change, steps)), axis=0) < NEGLIGIBLE)
 
     def _sums(self, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
         value, gradient, *information = self.rows.sum(partial(self._block_sums, params, owners, curved))

@@ -14,6 +14,8 @@ TOLERANCE = 1e-10
 MAX_ITER = 200
 # A climb that rounding stops this near the top has still arrived.
 _STALLED_TOLERANCE = 1e-5
+# So has one this near, if the objective finds its last step negligible.
+_CLOSE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -61,64 +63,68 @@ def maximise(
     value, gradient, information = objective.evaluate(params, owners)
     running = np.isfinite(value + information.sum(axis=(1, 2)))
     value[~running] = -np.inf
-    converged, exact = np.zeros((2, size), bool)
-    n_iter = np.zeros(size, int)
-    step = np.zeros_like(params)
-    length, decrement = np.zeros((2, size))
-    radius, stretch = np.full(size, objective.radius), np.ones(size)
-    moved = np.flatnonzero(running)
+    converged, exact, n_iter = np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, int)
+    step, length, decrement = np.zeros(params.shape), np.zeros(size), np.zeros(size)
+    unit, radius = length + objective.unit(value), length + objective.radius
+    # Which starts have a new point, and by how much their next steps are to be stretched.
+    moved, stretch = running.copy(), None
 
     for iteration in range(1, max_iter + 2):
-        unit = objective.unit(value) * np.ones(size)
-        if moved.size:
-            at, curvature = params[moved], information[moved] if moved.size < size else information
-            found = _steps(objective, gradient[moved], curvature, radius[moved], unit[moved])
-            step[moved], length[moved], decrement[moved], exact[moved] = found
-            rounding = 1e-26 * np.vecdot(at * at, np.abs(curvature.diagonal(axis1=1, axis2=2)))
-            arrived = moved[found[2] <= tolerance * unit[moved] + rounding]
-            if arrived.size:
-                converged[arrived], running[arrived] = True, False
+        if (at := _members(moved)) is not None:
+            curvature = information[at]
+            found = _steps(objective, gradient[at], curvature, radius[at], unit[at])
+            step[at], length[at], decrement[at], exact[at] = found
+            rounding = 1e-26 * np.vecdot(params[at] ** 2, np.abs(curvature.diagonal(axis1=1, axis2=2)))
+            arrived = found[2] <= tolerance * unit[at] + rounding
+            if np.count_nonzero(close := (found[2] < _CLOSE * unit[at]) > arrived):
+                arrived |= close & found[3] & objective.negligible(found[0], found[1])
+            if np.count_nonzero(arrived):
+                converged[at], running[at] = arrived, ~arrived
                 # The last step is free, and squares the error.
-                last = arrived[exact[arrived]]
-                params[last] += step[last]
-                value[last] += decrement[last] / 2
+                if (last := _members(moved & converged & exact)) is not None:
+                    params[last] += step[last]
+                    value[last] += decrement[last] / 2
             if rivals > 1:
                 _stop_losers(objective, rivals, params + step, value, decrement, information, exact, running)
-        active = np.flatnonzero(running)
-        if not active.size or iteration > max_iter:
+        if iteration > max_iter or (at := _members(running)) is None:
             break
 
-        n_iter[active] = iteration
-        factor, before = stretch[active], value[active]
-        trial = params[active] + step[active] * factor[:, None]
-        new_value, new_gradient, new_information = objective.evaluate(trial, owners[active])
-        rise = new_value - before + 0 * new_information.sum(axis=(1, 2))
-        better = rise >= -objective.noise * unit[active] - 1e-13 * np.abs(before)
-        stretch[active] = 1
-        if better.all():
-            moved = active
-        else:
-            failed = active[~better & (factor == 1)]
+        n_iter[at] = iteration
+        trial = params[at] + (step[at] if stretch is None else step[at] * stretch[at, None])
+        new_value, new_gradient, new_information = objective.evaluate(trial, owners[at])
+        rise = new_value - value[at] + 0 * new_information.sum(axis=(1, 2))
+        better = rise >= -objective.noise * unit[at] - 1e-13 * np.abs(value[at])
+        moved = running.copy()
+        if np.count_nonzero(better) < len(better):
+            moved[at] = better
+            failed = (running & ~moved & (stretch is None or stretch == 1)).nonzero()[0]
             step[failed] *= 0.3
             radius[failed] = length[failed] = length[failed] * 0.3
             exact[failed] = False
             stalled = failed[np.vecdot(step[failed], gradient[failed]) < 1e-3 * TOLERANCE * unit[failed]]
             running[stalled] = False
             converged[stalled] = decrement[stalled] < _STALLED_TOLERANCE * unit[stalled]
-            moved, trial, rise, factor = active[better], trial[better], rise[better], factor[better]
+            at, trial, rise = moved.nonzero()[0], trial[better], rise[better]
             new_value, new_gradient, new_information = new_value[better], new_gradient[better], new_information[better]
 
         # On an exponential tail a Newton step gains 1 - 1/e of the decrement, not half of it, and
         # would take twenty more like it. That is a coefficient on its way to a boundary: stride.
-        tail = exact[moved] & (factor == 1) & (np.abs(rise / decrement[moved] - 0.64) < 0.04)
-        if tail.any():
-            striding = moved[tail]
-            stretch[striding] = np.where(decrement[striding] < 0.05 * unit[striding], 7, 2.5)
-        radius[moved] = np.maximum(radius[moved], 2.5 * length[moved])
-        params[moved], value[moved] = trial, new_value
-        gradient[moved], information[moved] = new_gradient, new_information
+        tail, before, stretch = np.abs(rise / decrement[at] - 0.64) < 0.04, stretch, None
+        if np.count_nonzero(tail):
+            tail &= exact[at] & (before is None or before[at] == 1)
+            stretch = np.ones(size)
+            stretch[at] = np.where(tail, np.where(decrement[at] < 0.05 * unit[at], 7, 2.5), 1)
+        radius[at] = np.maximum(radius[at], 2.5 * length[at])
+        params[at], value[at], unit[at] = trial, new_value, objective.unit(new_value)
+        gradient[at], information[at] = new_gradient, new_information
 
     return Solution(params, value, information, converged, np.maximum(n_iter, 1))
+
+
+def _members(chosen: Array) -> slice | Array | None:
+    """Return the index of the chosen starts: None for none, and for all a slice, which gathers nothing."""
+    count = np.count_nonzero(chosen)
+    return None if not count else slice(None) if count == len(chosen) else chosen.nonzero()[0]
 
 
 def _steps(
@@ -129,7 +135,7 @@ def _steps(
     length = np.sqrt(np.abs(np.vecdot(step @ objective.metric, step)))
     decrement = np.vecdot(step, gradient)
     exact = length <= radius
-    if exact.all():
+    if np.count_nonzero(exact) == len(exact):
         return step, length, decrement, exact
 
     # Elsewhere work along the eigenvectors: climb each as if it curved down, but only so far.

@@ -42,6 +42,10 @@ class Objective(ABC):
         """Return the values and gradients alone, which may be much less work."""
         return self.evaluate(params, owners)[:2]
 
+    def negligible(self, steps: Array, lengths: Array) -> Array | bool:
+        """Say which Newton steps, of these lengths, are known to be too small to change the information."""
+        return False
+
     def unit(self, values: Array) -> Array | float:
         """Return the change in value that amounts to one unit of log-likelihood."""
         return 1.0
@@ -80,6 +84,9 @@ class Penalised(Modified):
 
     def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
         return self._pulled(params, owners, *self.inner.slopes(params, owners))
+
+    def negligible(self, steps: Array, lengths: Array) -> Array | bool:
+        return self.inner.negligible(steps, lengths)
 
     def _pulled(self, params: Array, owners: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
         pull = (of_owners(self.penalty, owners) @ params[..., None])[..., 0]

@@ -40,6 +40,8 @@ class Block:
         How often each problem, a resample, drew the row (or its whole group).
     groups, clusters, strata : ndarray of int of shape (rows,) or None
         Codes of the random intercept's groups and of the sampling design.
+    check : callable or None
+        Refuses missing values in the designs, if that has not been done yet.
     """
 
     designs: tuple[Design, ...]
@@ -52,6 +54,7 @@ class Block:
     groups: Array | None = None
     clusters: Array | None = None
     strata: Array | None = None
+    check: Callable[[], Any] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -77,6 +80,7 @@ class Block:
             tuple(taken[id(design)] for design in self.designs),
             tuple(None if offset is None else offset[rows] for offset in self.offsets),
             **{name: values[..., rows] for name in _PER_ROW if (values := getattr(self, name)) is not None},
+            check=self.check,
         )
 
     @staticmethod
@@ -114,7 +118,7 @@ class Block:
     def total(self, values: Array, owners: Array | slice = slice(None)) -> Array:
         """Return the weighted sum over the rows, for each problem."""
         weights = self.stack_weights(owners)
-        return values.sum(axis=-1) if weights is None else np.vecdot(values, weights)
+        return np.add.reduce(values, axis=-1) if weights is None else np.vecdot(values, weights)
 
     def weighted_sum(self, values: Array | None = None) -> float:
         """Return the sum of the rows' values, by default 1, times their ``weights``."""

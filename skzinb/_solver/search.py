@@ -9,6 +9,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.linalg import solve_positive
 from skzinb._solver.grouped import NODE_COUNTS
+from skzinb._solver.likelihood import NEGLIGIBLE
 from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Objective, Penalised, Secant
@@ -21,8 +22,8 @@ _ROUGH = 1e-2
 # second, so does strong inflation.
 _WELL_DETERMINED, _CLEAR = 0.125, 0.3
 _MOST_ROWS_SEARCHED = 20_000
-# From this many dense columns on, an information matrix costs several gradients.
-_WIDE, _SECANT_STEPS = 32, 12
+# With this many dense columns or rows, steps on gradients alone save more than they lose.
+_WIDE, _LONG, _SECANT_STEPS = 32, 200_000, 12
 
 
 def _objective(problem: Problem, penalty: Array | None) -> Objective:
@@ -57,7 +58,7 @@ def _from_scratch(problem: Problem, penalty: Array | None, tolerance: float, max
     if problem.family.is_mixture:
         starts = MixtureStarts(problem, np.arange(problem.n_problems), starts).first()[:, 0]
     solution = maximise(objective, starts, tolerance=tolerance, max_iter=max_iter)
-    if (failed := np.flatnonzero(~solution.converged)).size:
+    if (failed := (~solution.converged).nonzero()[0]).size:
         again = maximise(objective, flat_guess(problem)[failed], failed, tolerance=tolerance, max_iter=max_iter)
         keep_better(solution, failed, again)
     return solution
@@ -74,17 +75,18 @@ def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: floa
     ridge = problem.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * problem.family.unit_free)
     rough = _by_way_of_a_sample(sample, ridge + (0 if penalty is None else penalty * min(share, 1)), 1.0, max_iter)
     start, steps = rough.params, 0
-    if (
-        problem.n_problems == 1
-        and rows.whole.designs[0].dense_width >= _WIDE
-        and isinstance(rough.information, np.ndarray)
-    ):
-        secant = Secant(_objective(problem, penalty), rough.information[0] / min(share, 1))
-        near = maximise(secant, start, tolerance=tolerance / 3, max_iter=min(_SECANT_STEPS, max_iter // 2))
+    dear = problem.family.unit_free and (rows.whole.designs[0].dense_width >= _WIDE or n_rows >= _LONG)
+    if problem.n_problems == 1 and dear and isinstance(rough.information, np.ndarray):
+        guess, likelihood = rough.information[0] / min(share, 1), problem.likelihood
+        # The decrement of a negligible step. Each step divides it by about the sample's rows for each parameter.
+        goal = (NEGLIGIBLE / 8) ** 2 * guess.trace() / likelihood.metric.diagonal().sum()
+        goal *= sample.totals.n_rows / problem.width / np.max(likelihood.unit(rough.value / min(share, 1)))
+        secant = Secant(_objective(problem, penalty), guess)
+        near = maximise(secant, start, tolerance=max(goal, tolerance), max_iter=min(_SECANT_STEPS, max_iter // 2))
         start, steps = near.params, near.n_iter[0]
     solution = maximise(_objective(problem, penalty), start, tolerance=tolerance, max_iter=max_iter - steps)
     solution.n_iter[:] += steps
-    if (failed := np.flatnonzero(~solution.converged)).size and problem.rows.in_memory:
+    if (failed := (~solution.converged).nonzero()[0]).size and problem.rows.in_memory:
         keep_better(solution, failed, _from_scratch(problem, penalty, tolerance, max_iter).take(failed))
     return solution
 
