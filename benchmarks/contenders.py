@@ -15,6 +15,7 @@ from sklearn.linear_model import GammaRegressor, LinearRegression, LogisticRegre
 import skzinb as sz
 
 NEWTON = {"solver": "newton-cholesky"}
+AS_LME4 = {"n_knots": 2, "penalty": None, "variance_components": "ml"}
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,9 @@ MODELS = [
     Model(
         "Varying coefficients",
         "longitudinal",
-        lambda terms: sz.VaryingCoefficientRegressor(terms, "1", "time", "subject"),
+        lambda terms: sz.VaryingCoefficientRegressor(terms, "1", "time", "subject", **AS_LME4),
         "gaussian()",
         {"lme4": "lmer({y} ~ {terms} + bs(time) + (1 | subject), d, REML = FALSE)"},
-        same_model=False,
         grouped=True,
     ),
 ]
@@ -184,6 +184,13 @@ class RTool:
         variable = f"fitted_{self.name.replace(' ', '_')}"
         run_r(f"{variable} <- {self.call}; 0")
         return variable
+
+    def search(self):
+        """Return the loop that a grid search is in R: 3 values of k by 3 folds, and a last fit."""
+        scoring = f'predict({self.call}, newdata = test, type = "response", allow.new.levels = TRUE)'
+        fold = "(seq_len(nrow(all)) - 1) %/% ceiling(nrow(all) / 3)"
+        loop = f"for (k in 3:5) for (f in 0:2) {{d <- all[fold != f, ]; test <- all[fold == f, ]; {scoring}}}"
+        return f"local({{all <- d; fold <- {fold}; {loop}; d <- all; {self.call}; 0}})"
 
     def job(self, operation):
         slope = {"pscl": '"count_x0"'}.get(self.name, '"x0"')

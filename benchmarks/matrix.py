@@ -77,10 +77,11 @@ def _array_tools(model, data, X):
 
 
 def _pipelines(model, data, wanted):
-    """Yield a fit and a search of 3 knot counts by 3 folds, which for R is counted as 7 fits."""
+    """Yield a fit with two splines, and a search over their knots."""
     extras = ["subject", "time"] * model.grouped
     X, y = data.frame[["x0", "x1", "x2", "x3", *extras]], data.frame[model.response]
     formula = "x0 + x1 + spline(x2) + spline(x3)" if model.sklearn is None else "spline(x2) + spline(x3)"
+    # An array's x0 and x1 are the plain columns, which the zero parts name.
     pipes = [make_pipeline(sz.SplineFeatures(formula, n_knots=4, knots="uniform"), model.ours(None))]
     if model.grouped:
         pipes[0].set_params(splinefeatures__passthrough=extras)
@@ -94,16 +95,18 @@ def _pipelines(model, data, wanted):
     def search(pipe):
         GridSearchCV(pipe, {f"{pipe.steps[0][0]}__n_knots": [2, 3, 4]}, cv=3).fit(X, y)
 
-    for label, job, repeat in (("Pipeline fit", fit, 1), ("GridSearchCV", search, 7)):
-        # At the largest size a mixed model's search takes minutes.
-        if not wanted(name := f"{model.name}, {label}") or (model.grouped and len(X) == SIZES[-1]):
+    for label, job in (("Pipeline fit", fit), ("GridSearchCV", search)):
+        # At the largest size these would take minutes: a mixed model's search, and any search in R.
+        largest = job is search and len(X) == SIZES[-1]
+        if not wanted(name := f"{model.name}, {label}") or (model.grouped and largest):
             continue
         if model.sklearn is not None:
-            yield Cell(name, partial(job, pipes[0]), {"scikit-learn": partial(job, pipes[1])})
+            peers = {"scikit-learn": partial(job, pipes[1])}
         else:
-            tools = data.r_tools(model, *["x0 + x1 + bs(x2, 5) + bs(x3, 5)"] * 2)
-            peers = {peer: tool.job("fit") for peer, tool in tools.items()}
-            yield Cell(name, partial(job, pipes[0]), peers, repeat=repeat, compare=False)
+            terms = "x0 + x1 + bs(x2, k) + bs(x3, k)"
+            tools = {} if largest else data.r_tools(model, terms, terms)
+            peers = {peer: own.search() if job is search else f"k <- 5; {own.call}; 0" for peer, own in tools.items()}
+        yield Cell(name, partial(job, pipes[0]), peers, compare=False)
 
 
 def _cells(n, seed, wanted):

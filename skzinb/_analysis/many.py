@@ -12,7 +12,7 @@ import pandas as pd
 from skzinb._analysis.binding import numerical
 from skzinb._core import Array
 from skzinb._core.options import check_level
-from skzinb._core.threads import thread_map
+from skzinb._core.threads import row_slices, thread_map
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.reading import Roles
 from skzinb._estimators.sources import InMemory
@@ -27,7 +27,7 @@ from skzinb._solver.boundary import well_determined
 from skzinb._solver.problem import Problem
 from skzinb._solver.refit import Refits, restack
 
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**19
 
 
 def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
@@ -136,7 +136,7 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
         rows = rows[np.argsort(groups, kind="stable")]
     size = max(1, _CELLS_AT_ONCE // (len(rows) + problem.width**2))
-    batches = [valid[start : start + size] for start in range(0, len(valid), size)]
+    batches = [valid[own] for own in row_slices(len(valid), size) if own.stop]
     fit_batch = partial(_fit_batch, estimator, source, reader, problem)
     for results, batch in zip(
         thread_map(lambda own: fit_batch(values[np.ix_(own, rows)]), batches), batches, strict=True

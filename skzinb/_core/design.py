@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.stores import Band, Dense, Index, Layout, Store, as_slice
+from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
 from skzinb._core.structured import block_index, symmetric
 from skzinb._core.threads import row_slices, thread_map
 
@@ -84,29 +84,36 @@ class Design:
         stores = [(own.joined([d.stores[k][0] for d in rest]), at) for k, (own, at) in enumerate(first.stores)]
         return Design(stores, first.width)
 
-    def packed(self) -> Design:
-        """Copy the narrow stores into one dense array, which pays when many products follow."""
+    def packed(self, slices: list[slice]) -> list[Design]:
+        """Cut the rows up, with the narrow stores copied into one dense array, which pays when many products follow."""
         alone, narrow = [], []  # type: ignore[var-annotated]
         for own in self.stores:
             (alone if own[0].stands_alone else narrow).append(own)
-        if not narrow or (len(narrow) == 1 and isinstance(only := narrow[0][0], Dense) and only.values.flags.forc):
-            return self
-        if not alone:
-            return Design.of(self.columns())
-        positions = np.arange(self.width)
-        merged = np.concatenate([positions[at] for _, at in narrow])
-        # A band's products with dense columns read them by rows.
+        if len(slices) == 1 and not alone:
+            ready = isinstance(whole := self._whole, Dense) and whole.values.flags.forc
+            return [self if ready else Design.of(self.columns())]
+        if not narrow or (len(narrow) == 1 and isinstance(narrow[0][0], Ones)):
+            return [self] if len(slices) == 1 else [self.take(rows) for rows in slices]
+        merged = np.sort(np.concatenate([np.arange(self.width)[at] for _, at in narrow]))
+        places = [as_slice(merged.searchsorted(np.arange(self.width)[at])) for _, at in narrow]
+        # One allocation gets huge pages, which makes it several times quicker to fill than many.
+        memory, width, where = np.empty(len(merged) * self.n_rows), len(merged), as_slice(merged)
         by_row = any(isinstance(store, Band) for store, _ in alone)
-        out = np.empty((len(merged), self.n_rows), order="F" if by_row else "C")
-        np.concatenate([store.columns() for store, _ in narrow], out=out)
-        return Design([(Dense(out), as_slice(merged)), *alone], self.width)
+
+        def pack(rows: slice) -> Design:
+            # A band's products with dense columns read them by rows.
+            out = memory[width * rows.start : width * rows.stop].reshape(width, -1, order="F" if by_row else "C")
+            Design([(store.take(rows), at) for (store, _), at in zip(narrow, places, strict=True)], width).columns(out)
+            return Design([(Dense(out), where), *((store.take(rows), at) for store, at in alone)], self.width)
+
+        return list(thread_map(pack, slices))
 
     def _slices(self, width: int) -> list[slice]:
         return row_slices(self.n_rows, max(256, _CACHED_CELLS // width))
 
-    def columns(self) -> Array:
-        """Return a new array with one row for each column."""
-        out, slices = np.empty((self.width, self.n_rows)), self._slices(self.width)
+    def columns(self, into: Array | None = None) -> Array:
+        """Return a new array, or fill one, with one row for each column."""
+        out, slices = np.empty((self.width, self.n_rows)) if into is None else into, self._slices(self.width)
 
         def fill(rows: slice) -> None:
             for store, at in self.stores:
@@ -121,6 +128,9 @@ class Design:
 
     def dot(self, coef: Array) -> Array:
         """Return X b for each row b of ``coef``, with shape (stack, n)."""
+        if not np.count_nonzero(coef):
+            # Least squares starts here.
+            return np.zeros((len(coef), self.n_rows))
         (store, at), *rest = self.stores
         out = store.dot(coef[:, at])
         for store, at in rest:

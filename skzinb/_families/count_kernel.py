@@ -14,7 +14,7 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._families.base import Derivatives
-from skzinb._families.special import stirling_remainder
+from skzinb._families.special import largest, stirling_remainder
 
 # Beyond this |log μ| the log-likelihood is linear in it (or hopeless), so exp need not go further.
 LOG_MEAN_LIMIT = 300.0
@@ -24,17 +24,13 @@ _SMALLEST_ALPHA = 1e-60
 _SMALL_COUNT, _LARGE_COUNT = 100, 1e4
 
 
-def _largest(values: Array) -> float:
-    return np.maximum.reduce(values, axis=None, initial=0)
-
-
 def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = False) -> Derivatives:
     """Return minus half the unit deviance and its derivatives in log μ and log α.
 
     ``alpha=None`` is the Poisson. ``precise`` keeps relative accuracy where the value is tiny.
     """
     overshoot = None
-    if not _largest(np.abs(log_mu)) <= LOG_MEAN_LIMIT:
+    if not largest(np.abs(log_mu)) <= LOG_MEAN_LIMIT:
         held = np.clip(log_mu, -LOG_MEAN_LIMIT, LOG_MEAN_LIMIT)
         overshoot, log_mu = log_mu - held, held
     mu = np.exp(log_mu)
@@ -67,7 +63,7 @@ def _count_term(y: Array, target: Array, u: Array) -> Array:
     divisor = y + (y == 0)
     log = target / divisor
     np.log(log, out=log)
-    if _largest(y) > _LARGE_COUNT:
+    if largest(y) > _LARGE_COUNT:
         excess = -u / divisor
         np.log1p(excess, out=log, where=np.abs(excess) < 0.5)
     log *= y
@@ -108,7 +104,7 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
 
 def saturated_poisson(y: Array) -> Array:
     """Return the Poisson log-probability of y at μ = y."""
-    if _largest(y) < _SMALL_COUNT:
+    if largest(y) < _SMALL_COUNT:
         return special.xlogy(y, y) - y - special.gammaln(y + 1)
     positive = y > 0
     safe = np.where(positive, y, 1.0)

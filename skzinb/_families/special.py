@@ -7,6 +7,7 @@ from scipy import special
 
 from skzinb._core import Array
 
+LOGIT_LIMIT = 700.0
 _HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 _SERIES_FROM = 12.0
 # B(2k) / (2k (2k - 1)) for k = 1, ..., 6, and the matching coefficients of the two derivatives.
@@ -40,16 +41,26 @@ def stirling_remainder(x: Array) -> Array:
     return out.reshape(3, *x.shape)
 
 
-def logistic(x: Array) -> tuple[Array, Array, Array]:
-    """Return p = expit(x), 1 - p and log(1 + exp(x)), from one exponential."""
-    p = np.minimum(x, 700.0)
-    np.exp(p, out=p)
+def largest(values: Array) -> float:
+    """Return the maximum, or 0 if that is more, without the overhead of ``max``."""
+    return np.maximum.reduce(values, axis=None, initial=0)
+
+
+def probabilities(x: Array) -> tuple[Array, Array]:
+    """Return p = expit(x) and 1 - p, from one exponential, for x up to ``LOGIT_LIMIT``."""
+    p = np.exp(x)
     complement = p + 1
-    softplus = np.log(complement)
-    np.maximum(softplus, x, out=softplus)
     np.reciprocal(complement, out=complement)
     p *= complement
-    return p, complement, softplus
+    return p, complement
+
+
+def logistic(x: Array) -> tuple[Array, Array, Array]:
+    """Return p = expit(x), 1 - p and log(1 + exp(x))."""
+    p, complement = probabilities(np.minimum(x, LOGIT_LIMIT))
+    softplus = np.log(complement)
+    np.negative(softplus, out=softplus)
+    return p, complement, np.maximum(softplus, x, out=softplus)
 
 
 def log_one_minus_exp(x: Array) -> Array:

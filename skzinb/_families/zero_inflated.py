@@ -10,7 +10,7 @@ from skzinb._families.base import Derivatives, Predictors
 from skzinb._families.count_kernel import count_derivatives
 from skzinb._families.counts import TwoPartCount
 from skzinb._families.distributions import CountDistribution
-from skzinb._families.special import logistic
+from skzinb._families.special import LOGIT_LIMIT, largest, logistic, probabilities
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,29 @@ class ZeroInflated(TwoPartCount):
         return f"{'Marginal' if self.marginal else 'Latent'} zero-inflated {count}"
 
     def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
-        pi, pi_variance, softplus = logistic(eta[1])
-        pi_variance *= pi
-        count = count_derivatives(y, eta[0] + softplus if self.marginal else eta[0], alpha if self.has_alpha else None)
+        logit, zero = eta[1], (y == 0).astype(float)
+        extreme = not largest(np.abs(logit)) <= LOGIT_LIMIT
+        pi, complement = probabilities(np.minimum(logit, LOGIT_LIMIT) if extreme else logit)
+        excess = np.maximum(logit - LOGIT_LIMIT, 0) if extreme else 0
+        log_mu = eta[0] - np.log(complement) + excess if self.marginal else eta[0]
+        count = count_derivatives(y, log_mu, alpha if self.has_alpha else None)
 
-        # Odds that the row is a structural zero, given y.
-        odds = eta[1] - count.value
-        np.minimum(odds, 700.0, out=odds)
-        np.exp(odds, out=odds)
-        odds *= y == 0
-        counted = odds + 1
-        value = np.log(counted)
-        value += count.value
-        np.copyto(value, eta[1], where=odds > 1e17)
-        value -= softplus
-        np.reciprocal(counted, out=counted)
-        structural = odds
-        structural *= counted
-        doubt = structural * counted
+        # P(y) is exp(value) × (structural + counted), where for a positive count the first term is 0.
+        counted, structural = count.value * zero, pi * zero
+        value = count.value - counted
+        if extreme:
+            # Both terms of a zero could underflow.
+            shift = np.where(logit < -LOGIT_LIMIT, np.maximum(logit, counted), 0) * zero
+            structural = np.where(shift < 0, np.exp(logit - shift), structural)
+            counted, value = counted - shift, value + shift - excess * (1 - zero)
+        np.exp(counted, out=counted)
+        counted *= complement
+        total = structural + counted
+        # From here on they are the probabilities, given y, of the two kinds of row.
+        counted /= total
+        structural = structural / total
+        value += np.log(total, out=total)
+        doubt, pi_variance = structural * counted, pi * complement
 
         u = count.score[0]
         cross = doubt * u

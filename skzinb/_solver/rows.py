@@ -75,9 +75,12 @@ class Block:
 
     def take(self, rows: slice | Array) -> Block:
         """Select rows."""
-        taken = {id(design): design.take(rows) for design in set(self.designs)}
+        taken = {design: design.take(rows) for design in dict.fromkeys(self.designs)}
+        return self._with(rows, tuple(taken[design] for design in self.designs))
+
+    def _with(self, rows: slice | Array, designs: tuple[Design, ...]) -> Block:
         return Block(
-            tuple(taken[id(design)] for design in self.designs),
+            designs,
             tuple(None if offset is None else offset[rows] for offset in self.offsets),
             **{name: values[..., rows] for name in _PER_ROW if (values := getattr(self, name)) is not None},
             check=self.check,
@@ -129,7 +132,7 @@ class Block:
     def even_slices(self, most: int = TILE) -> list[slice]:
         """Cut the rows into pieces that stay in cache between their products."""
         if self.n_rows <= _FEWEST_ROWS:
-            return [slice(None)]
+            return [slice(0, self.n_rows)]
         return row_slices(self.n_rows, max(min(most, _CACHED_CELLS // (self.designs[0].dense_width + 1)), _FEWEST_ROWS))
 
     def slices(self) -> list[slice]:
@@ -144,15 +147,10 @@ class Block:
         cuts = np.unique(np.searchsorted(self.groups, self.groups[[rows.start for rows in slices]]))
         return [slice(start, stop) for start, stop in pairwise([*cuts, self.n_rows])]
 
-    def packed(self, rows: slice | None = None) -> Block:
-        """Return the rows, or some, with designs that are ready for many products."""
-        block = self if rows is None else self.take(rows)
-        designs = {design: design.packed() for design in set(block.designs)}
-        return block.with_designs(tuple(designs[design] for design in block.designs))
-
-    def with_designs(self, designs: tuple[Design, ...]) -> Block:
-        own: dict[str, Any] = vars(self) | {"designs": designs}
-        return Block(**own)
+    def packed(self, slices: list[slice]) -> list[Block]:
+        """Cut the rows up, with designs that are ready for many products."""
+        packs = {design: design.packed(slices) for design in dict.fromkeys(self.designs)}
+        return [self._with(rows, tuple(packs[own][k] for own in self.designs)) for k, rows in enumerate(slices)]
 
     def thin(self, share: float) -> Block:
         """Return a fixed pseudo-random share of the rows."""
@@ -201,8 +199,7 @@ class LocalRows(Rows):
 
     def __init__(self, whole: Block, blocks: list[Block] | None = None, slices: list[slice] | None = None) -> None:
         self._slices = whole.slices() if slices is None else slices
-        if blocks is None:
-            blocks = [whole.packed()] if len(self._slices) == 1 else list(thread_map(whole.packed, self._slices))
+        blocks = whole.packed(self._slices) if blocks is None else blocks
         self._blocks, self.whole = blocks, blocks[0] if len(blocks) == 1 else whole
 
     @classmethod

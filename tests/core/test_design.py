@@ -48,9 +48,10 @@ def test_products_equal_the_dense_ones(left, right, stack):
     coef, matrix = rng.normal(size=(stack, design.width)), rng.normal(size=(design.width, other.width))
     combinations = np.column_stack([np.eye(design.width)[:, 1], coef[0], np.eye(design.width)[:, 2:]])
     shuffled = rng.permutation(design.width)[1:]
-    for own in (design, design.packed()):
+    for own in (design, *design.packed([slice(0, N)])):
         for ours, expected in [
             (own.dot(coef), coef @ X.T),
+            (np.vstack([part.toarray() for part in own.packed([slice(0, 9), slice(9, N)])]), X),
             (own.transpose_dot(weights), weights @ X),
             (own.cross(own, None)[0], X.T @ X),
             (own.cross(own, weights), (X.T * weights[:, None]) @ X),
