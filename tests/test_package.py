@@ -92,7 +92,7 @@ def test_the_caries_example_reads_a_csv_or_names_the_cause(options, outcome, mon
 
 
 def test_extras_are_not_imported_and_a_missing_one_names_its_command():
-    script = "import sys, skzinb; print({'matplotlib', 'dask'} & set(sys.modules)); "
+    script = "import sys, skzinb; print({'matplotlib', 'dask', 'formulaic', 'sklearn.metrics'} & set(sys.modules)); "
     script += "sys.modules['matplotlib'] = None; skzinb.plotting"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "set()\n"
@@ -100,9 +100,10 @@ def test_extras_are_not_imported_and_a_missing_one_names_its_command():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_models_stored_by_the_first_release_still_open():
-    stored = pickle.loads((DATA / "models-0.1.pkl").read_bytes())
-    X = sz.datasets.load_nmes()[:20]
+@pytest.mark.parametrize("name", ["models-0.1.pkl", "models-0.1-levels.pkl"])
+def test_models_stored_by_the_first_release_still_open(name):
+    stored = pickle.loads((DATA / name).read_bytes())
+    X = sz.datasets.load_nmes()[:20].assign(site=np.arange(20))
     for model, predictions, errors in stored:
         assert_allclose(model.predict(X), predictions, rtol=1e-9)
         assert_allclose(model.summary().table["std_error"], np.array(errors), rtol=1e-9)

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
@@ -23,7 +24,9 @@ from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.transformer import SplineFeatures
+from skzinb._features.vectors import read_frequency
 from skzinb._report.result import Result
+from skzinb._report.sampling import check_repeats
 from skzinb._report.summary import Summary
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
@@ -187,6 +190,15 @@ class Bound:
         out = np.full(len(self.seen.keep), np.nan)
         out[self.seen.keep] = values
         return out
+
+
+def repeated_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """Write frequency weights out as rows, each of which a simulation then draws on its own."""
+    if (frequency := read_frequency(sample_weight, Table(X))) is None:
+        return X, y
+    check_repeats(frequency)
+    rows = np.arange(len(frequency)).repeat(frequency.astype(int))
+    return _safe_indexing(X, rows), _safe_indexing(y, rows)
 
 
 def refitted(template: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from skzinb._analysis.binding import Bound, Model, numerical
-from skzinb._analysis.curve_test import repeated_rows
+from skzinb._analysis.binding import Bound, Model, numerical, repeated_rows
 from skzinb._analysis.null_models import Parametric
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array

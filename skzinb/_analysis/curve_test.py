@@ -9,17 +9,14 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
-from skzinb._analysis.binding import Model, numerical
+from skzinb._analysis.binding import Model, numerical, repeated_rows
 from skzinb._analysis.curves import CurveRows
 from skzinb._analysis.null_models import Bootstrap, Parametric, Relabel, Scheme
 from skzinb._analysis.reselection import Reselection
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array
 from skzinb._core.options import check_choice, listing
-from skzinb._features.table import Table
-from skzinb._features.vectors import read_frequency
 from skzinb._report.covariance import sandwich
 from skzinb._report.sampling import in_batches
 from skzinb._solver.problem import Problem
@@ -171,16 +168,6 @@ def _check_method(model: Model, method: str, n_parts: int) -> str:
     if method == "relabel" and n_parts > 1:
         raise ValueError("Relabelling groups cannot make the curves of two parts equal. Use method='parametric'.")
     return method
-
-
-def repeated_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
-    """Write frequency weights out as rows, each of which a simulation then draws on its own."""
-    if (frequency := read_frequency(sample_weight, Table(X))) is None:
-        return X, y
-    if (frequency != frequency.round()).any():
-        raise ValueError("To resample, sample_weight must hold whole numbers of repeats. Use weights= for others.")
-    rows = np.arange(len(frequency)).repeat(frequency.astype(int))
-    return _safe_indexing(X, rows), _safe_indexing(y, rows)
 
 
 @numerical

@@ -34,6 +34,9 @@ def solve_positive(matrices: Any, targets: Array) -> Array:
 def _as_bordered(matrices: Array) -> Bordered | None:
     """Find a run of most of the columns that do not touch one another, as a category's do not."""
     width = matrices.shape[1]
+    # Such a run would hold the middle column.
+    if np.count_nonzero(matrices[0, width // 2]) > width // 2 + 1:
+        return None
     touching = matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0)
     # In this view row i starts just right of the diagonal and ends on the next diagonal entry.
     nearest = np.arange(1, width) + touching.ravel()[1:].reshape(width - 1, width + 1).argmax(axis=1)

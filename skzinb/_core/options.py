@@ -1,6 +1,6 @@
 """Checks of users' options, and the wording that error messages share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
@@ -22,7 +22,7 @@ def suggestion(wanted: Any, known: Iterable[Any]) -> str:
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse a value that is not one of the choices."""
-    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+    if not (isinstance(value, Hashable) and value in choices):
         raise ValueError(f"{name}={value!r} is not known. {suggestion(value, choices)}")
 
 

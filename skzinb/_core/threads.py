@@ -80,7 +80,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -
 
     waiting = []
     try:
-        _budget.pool = _budget.pool or ThreadPoolExecutor(workers)
+        _budget.pool = _budget.pool or ThreadPoolExecutor(workers, "skzinb")
         waiting = [_budget.pool.submit(quietly, item) for item in items][::-1]
         while waiting:
             yield waiting.pop().result()

@@ -203,9 +203,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             method, fixed = self._method(subjects, self._scale), self.lam
             if self.penalty is None or len(first.widths) == 1:
                 fixed = 0.0
-            candidates = (
-                Candidate(own.design(table).columns(), values, own.widths, subjects, method) for own in readers
-            )
+            candidates = (Candidate(own.columns(table), values, own.widths, subjects, method) for own in readers)
             try:
                 position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
             except Aliased as error:
@@ -300,7 +298,8 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         """
         table = self._table(X)
         reader = self._reader
-        mean = reader.design(table).dot(self._params[None])[0]
+        with numerics():
+            mean = reader.design(table).dot(self._params[None])[0]
         if reader.subject is None:
             return mean
         codes = recode(table.labels(table.resolve(reader.subject, "subject column")), self._labels)

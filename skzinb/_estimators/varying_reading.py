@@ -51,14 +51,18 @@ class VaryingReader:
         return [baseline] + [1] * len(self.linear_names) + [self.basis.size] * len(self.varying_names)
 
     def design(self, table: Table) -> Design:
+        return Design.of(self.columns(table))
+
+    def columns(self, table: Table) -> Array:
+        """Return the design as an array with one row for each column."""
         for matrix in {self.linear, self.varying} - table.cache.keys():
             table.cache[matrix] = matrix.build(table).columns()
         linear, varying = table.cache[self.linear], table.cache[self.varying]
         functions = (varying[:, None] * self.basis(table.numbers(self.time))).reshape(-1, table.n_rows)
         if not self.varying.has_intercept:
-            return Design.of(np.vstack([linear, functions]))
+            return np.vstack([linear, functions])
         size = self.basis.size
-        return Design.of(np.vstack([functions[:size], linear[int(self.linear.has_intercept) :], functions[size:]]))
+        return np.vstack([functions[:size], linear[int(self.linear.has_intercept) :], functions[size:]])
 
     def function_columns(self) -> dict[str, slice]:
         """Return where each coefficient function's basis is."""

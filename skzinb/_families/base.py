@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from skzinb._core import Array
 
 Predictors = Sequence[Array]
@@ -116,7 +118,7 @@ class Family(ABC):
 
     def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         """Return twice the log-likelihood lost against the best predictors for each row alone."""
-        return (-2 * self.derivatives(y, eta, alpha, trials).value).clip(min=0)
+        return np.maximum(-2 * self.derivatives(y, eta, alpha, trials).value, 0)
 
     def expected_information(
         self, eta: Predictors, alpha: Any = None, trials: Array | None = None

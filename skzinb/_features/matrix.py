@@ -90,7 +90,7 @@ class Piece(_WithoutCaches):
                 own: Any = curve.values
             else:
                 own = factor.values(table, scalings)
-            values = own if values is None else (own[:, None] * values).reshape(len(own) * len(values), -1)
+            values = own if values is None else (own[:, None] * values).reshape(len(own) * len(values), table.n_rows)
         if curve is not None:
             first = curve.first if cell is None else curve.first + curve.layout.size * cell
             return Band(first, values, Layout(layout.cells, curve.layout.size, layout.kept, curve.layout.mixing))

@@ -71,7 +71,7 @@ def refuse_rows(bad: Array, subject: str, fault: str, cure: str, values: Any = N
 
 def check_finite(values: Array, subject: str) -> Array:
     """Refuse missing and infinite values."""
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) < values.size:
         refuse_rows(np.isnan(values), subject, "is missing (NaN)", "Drop those rows or impute the values.")
         refuse_rows(np.isinf(values), subject, "is infinite (inf)", "Drop those rows or correct the values.")
     return values

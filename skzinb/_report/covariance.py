@@ -65,7 +65,7 @@ class Covariance:
 
     @property
     def _is_normal(self) -> bool:
-        return bool(np.isinf(self.df).all())
+        return isinstance(self.df, float) and self.df == np.inf
 
     def critical(self, level: float) -> Any:
         """Return the multiplier of a two-sided interval."""

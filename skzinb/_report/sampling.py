@@ -28,6 +28,12 @@ def unit_codes(block: Block) -> Array | None:
     return block.groups if block.clusters is None else block.clusters
 
 
+def check_repeats(frequency: Array) -> None:
+    """Refuse frequency weights that cannot be drawn one observation at a time."""
+    if (frequency != frequency.round()).any():
+        raise ValueError("To resample, sample_weight must hold whole numbers of repeats. Use weights= for others.")
+
+
 @dataclass(frozen=True)
 class Resampler:
     """Draws units with replacement within strata, and counts how often each row came up.
@@ -56,8 +62,8 @@ class Resampler:
         if units is not None:
             _, first, units = np.unique(units, return_index=True, return_inverse=True)
             size, strata, frequency = len(first), None if strata is None else strata[first], None
-        if frequency is not None and (frequency != np.round(frequency)).any():
-            raise ValueError("To resample, sample_weight must hold whole numbers of repeats. Use weights= for others.")
+        if frequency is not None:
+            check_repeats(frequency)
         if strata is None:
             return cls(units, [np.arange(size)], frequency, survey)
         order = np.argsort(strata, kind="stable")

@@ -74,10 +74,7 @@ def maximise(
             curvature = information[at]
             found = _steps(objective, gradient[at], curvature, radius[at], unit[at])
             step[at], length[at], decrement[at], exact[at] = found
-            rounding = 1e-26 * np.vecdot(params[at] ** 2, np.abs(curvature.diagonal(axis1=1, axis2=2)))
-            arrived = found[2] <= tolerance * unit[at] + rounding
-            if np.count_nonzero(close := (found[2] < _CLOSE * unit[at]) > arrived):
-                arrived |= close & found[3] & objective.negligible(found[0], found[1])
+            arrived = _arrived(objective, params[at], curvature, found, unit[at], tolerance)
             if np.count_nonzero(arrived):
                 converged[at], running[at] = arrived, ~arrived
                 # The last step is free, and squares the error.
@@ -125,6 +122,19 @@ def _members(chosen: Array) -> slice | Array | None:
     """Return the index of the chosen starts: None for none, and for all a slice, which gathers nothing."""
     count = np.count_nonzero(chosen)
     return None if not count else slice(None) if count == len(chosen) else chosen.nonzero()[0]
+
+
+def _arrived(
+    objective: Objective, params: Array, information: Array, steps: tuple[Array, ...], unit: Array, tolerance: float
+) -> Array:
+    """Say which climbs have no more to gain than the tolerance or rounding, or only a negligible step."""
+    step, length, decrement, exact = steps
+    arrived = decrement <= tolerance * unit
+    if np.count_nonzero(arrived) < len(arrived):
+        arrived |= decrement <= 1e-26 * np.vecdot(params * params, np.abs(information.diagonal(axis1=1, axis2=2)))
+        if np.count_nonzero(close := (decrement < _CLOSE * unit) > arrived):
+            arrived |= close & exact & objective.negligible(step, length)
+    return arrived
 
 
 def _steps(

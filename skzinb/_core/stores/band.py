@@ -1,0 +1,197 @@
+"""Categories as codes and splines as bands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from skzinb._core import Array
+from skzinb._core.stores.base import Index, Store, as_slice, cached_property
+from skzinb._core.stores.dense import Dense
+from skzinb._core.stores.sparse import Sparse
+from skzinb._core.structured import Bordered
+from skzinb._core.threads import row_slices, thread_map
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How a band's stored columns, ``size`` for each of its cells, make the design's.
+
+    Attributes
+    ----------
+    kept : slice or ndarray of int
+        Which columns the design has, after any mixing.
+    mixing : ndarray of shape (size, mixed size) or None
+        Combines the columns within each cell, as centring a spline does.
+    """
+
+    cells: int
+    size: int
+    kept: Index = field(default_factory=lambda: slice(None))
+    mixing: Array | None = None
+
+    @cached_property
+    def positions(self) -> Array:
+        return np.arange(self.cells * (self.size if self.mixing is None else self.mixing.shape[1]))[self.kept]
+
+    def expand(self, coef: Array) -> Array:
+        """Turn rows of coefficients into those of the stored columns."""
+        out = np.zeros((len(coef), self.cells * (self.size if self.mixing is None else self.mixing.shape[1])))
+        out[:, self.kept] = coef
+        if self.mixing is None:
+            return out
+        return (out.reshape(-1, self.mixing.shape[1]) @ self.mixing.T).reshape(len(coef), self.cells * self.size)
+
+    def reduce(self, sums: Array) -> Array:
+        """Turn the stored columns, along the last axis but one, into the design's."""
+        if self.mixing is not None:
+            *stack, _, last = sums.shape
+            mixed = self.mixing.T @ sums.reshape(*stack, self.cells, self.size, last)
+            sums = mixed.reshape(*stack, self.cells * self.mixing.shape[1], last)
+        return sums[..., self.kept, :]
+
+
+@dataclass(eq=False)
+class Band(Store):
+    """Columns in which each row has a few adjacent entries: one for a category, degree + 1 for a spline.
+
+    Attributes
+    ----------
+    first : ndarray of int of shape (n,)
+        The stored column of each row's first entry.
+    values : ndarray of shape (entries, n) or None
+        None is one entry of 1.
+    """
+
+    first: Array
+    values: Array | None
+    layout: Layout
+    rank = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.layout.positions), len(self.first)
+
+    @property
+    def _stored(self) -> int:
+        return self.layout.cells * self.layout.size
+
+    @property
+    def _entries(self) -> int:
+        return 1 if self.values is None else len(self.values)
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether no row has two entries."""
+        return self._entries == 1 and self.layout.mixing is None
+
+    @property
+    def stands_alone(self) -> bool:
+        saving = self.shape[0] / self._entries
+        return saving > 100 or (saving >= 7 and saving * len(self.first) > 50_000)
+
+    def take(self, rows: Index) -> Band:
+        return Band(self.first[rows], None if self.values is None else self.values[:, rows], self.layout)
+
+    def select(self, columns: Array) -> Band:
+        return replace(self, layout=replace(self.layout, kept=as_slice(self.layout.positions[columns])))
+
+    def joined(self, others: list[Band]) -> Band:
+        bands = self, *others
+        values = None if self.values is None else np.hstack([own.values for own in bands if own.values is not None])
+        return Band(np.concatenate([own.first for own in bands]), values, self.layout)
+
+    def magnitude(self) -> Band:
+        layout = self.layout if self.layout.mixing is None else replace(self.layout, mixing=np.abs(self.layout.mixing))
+        return Band(self.first, None if self.values is None else np.abs(self.values), layout)
+
+    def columns(self) -> Array:
+        n_rows = len(self.first)
+        out, at = np.zeros(self._stored * n_rows), self.first * n_rows + np.arange(n_rows)
+        for j in range(self._entries):
+            out[j * n_rows :][at] = 1 if self.values is None else self.values[j]
+        return self.layout.reduce(out.reshape(self._stored, n_rows))
+
+    def dot(self, coef: Array) -> Array:
+        table = self.layout.expand(coef)
+        out = table.take(self.first, axis=1)
+        if self.values is not None:
+            out *= self.values[0]
+            for j in range(1, len(self.values)):
+                out += table[:, j:].take(self.first, axis=1) * self.values[j]
+        return out
+
+    def _weighted(self, weights: Array | None) -> Array:
+        """Return each entry times each row of weights, with shape (stack × entries, n)."""
+        if weights is None:
+            return np.ones((1, len(self.first))) if self.values is None else self.values
+        return weights if self.values is None else (weights[:, None] * self.values).reshape(-1, len(self.first))
+
+    def _shifted(self, sums: Array) -> Array:
+        """Add sums of shape (stack × entries, first column, q) up by stored column."""
+        sums = sums.reshape(-1, self._entries, *sums.shape[1:])
+        out = sums[:, 0]
+        for j in range(1, self._entries):
+            out[:, j:] += sums[:, j, :-j]
+        return out
+
+    def transpose_dot(self, values: Array | None) -> Array:
+        sums = _sum_by(self.first, self._stored, self._weighted(values), None)
+        return self.layout.reduce(self._shifted(sums))[..., 0]
+
+    def column_sums(self, weights: Array | None) -> Array:
+        """Return the weighted sum of each column, in blocks on threads."""
+
+        def total(rows: slice) -> Array:
+            return self.take(rows).transpose_dot(None if weights is None else weights[None, rows])[0]
+
+        return np.sum(list(thread_map(total, row_slices(len(self.first), 2**16))), axis=0)
+
+    def cross(self, other: Dense | Sparse | Band, weights: Array | None) -> Any:
+        weighted, stored = self._weighted(weights), self._stored
+        if not isinstance(other, Band):
+            return self.layout.reduce(self._shifted(_sum_by(self.first, stored, weighted, other.by_row())))
+        theirs = None if other.values is None else np.ascontiguousarray(other.values.T)
+        if other is self and self.is_diagonal:
+            return Bordered.of_diagonal(self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0])
+        # Rows that start in the same two columns add to the same entries.
+        if other is self:
+            left = right = np.arange(stored - self._entries + 1)
+            pairs = self.first
+        else:
+            left, right = np.ogrid[: stored - self._entries + 1, : other._stored - other._entries + 1]
+            pairs = self.first * right.size + other.first
+        grid = np.broadcast_shapes(left.shape, right.shape)
+        sums = _sum_by(pairs, int(np.prod(grid)), weighted, theirs).reshape(-1, self._entries, *grid, other._entries)
+        out = np.zeros((len(sums), stored, other._stored))
+        for i, j in np.ndindex(self._entries, other._entries):
+            at = (left + i, right + j) if other is self else (slice(i, i + grid[0]), slice(j, j + grid[1]))
+            out[:, *at] += sums[:, i, ..., j]
+        return other.layout.reduce(self.layout.reduce(out).mT).mT
+
+    def row_forms(self, matrix: Array, other: Any) -> Array:
+        if not isinstance(other, Band):
+            return super().row_forms(matrix, other)
+        table, out = self.layout.expand(other.layout.expand(matrix).T), np.zeros(len(self.first))
+        for i, own in enumerate(self._weighted(None)):
+            for j, theirs in enumerate(other._weighted(None)):
+                out += table[j:, i:][other.first, self.first] * own * theirs
+        return out
+
+
+def _sum_by(groups: Array, n_groups: int, weights: Array, rows: Any) -> Array:
+    """Sum w[i] × rows[i] within groups for each row w, with shape (stack, groups, q). None is a column of ones."""
+    if rows is None:
+        return np.array([np.bincount(groups, w, n_groups) for w in weights], float)[..., None]
+    stack, n_rows = weights.shape
+    # scipy's products are quickest with 32-bit indices.
+    kind = np.int32 if stack * max(n_rows, n_groups) < 2**31 else np.int64
+    cells = groups.astype(kind)
+    if stack > 1:
+        cells = np.ascontiguousarray((cells + np.arange(0, stack * n_groups, n_groups, dtype=kind)[:, None]).T).ravel()
+    starts = np.arange(0, (n_rows + 1) * stack, stack, dtype=kind)
+    sums = sp.csc_array((weights.T.ravel(), cells, starts), (stack * n_groups, n_rows)) @ rows
+    return (sums.toarray() if sp.issparse(sums) else sums).reshape(stack, n_groups, -1)

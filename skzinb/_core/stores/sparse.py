@@ -1,0 +1,127 @@
+"""Columns in a scipy sparse array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+
+from skzinb._core import Array
+from skzinb._core.stores.base import Index, Store, cached_property
+from skzinb._core.stores.dense import Dense
+from skzinb._core.structured import add_to_diagonal
+
+_MAX_PAIRS_A_ROW = 32
+
+
+@dataclass(eq=False)
+class Sparse(Store):
+    """Columns of a scipy CSR array."""
+
+    matrix: Any
+    rank = 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[::-1]
+
+    @property
+    def stands_alone(self) -> bool:
+        return self.matrix.nnz < 0.15 * self.shape[0] * self.shape[1]
+
+    def take(self, rows: Index) -> Sparse:
+        if not isinstance(rows, slice):
+            return Sparse(self.matrix[rows])
+        own, (start, stop, _) = self.matrix, rows.indices(self.shape[1])
+        entries = slice(own.indptr[start], own.indptr[stop])
+        view = own.data[entries], own.indices[entries], own.indptr[start : stop + 1] - entries.start
+        return Sparse(_sharing(sp.csr_array((stop - start, own.shape[1])), *view))
+
+    def select(self, columns: Array) -> Sparse:
+        return Sparse(self.matrix[:, columns])
+
+    def joined(self, others: list[Sparse]) -> Sparse:
+        return Sparse(sp.vstack([own.matrix for own in (self, *others)], format="csr"))
+
+    def magnitude(self) -> Sparse:
+        # scipy's abs would sort the user's entries in place.
+        return Sparse(abs(self.matrix.copy()))
+
+    def columns(self) -> Array:
+        return self.matrix.toarray().T
+
+    def by_row(self) -> Any:
+        return self.matrix
+
+    def dot(self, coef: Array) -> Array:
+        return (self.matrix @ coef.T).T
+
+    @cached_property
+    def _transpose(self) -> Any:
+        return _sharing(sp.csc_array(self.shape), self.matrix.data, self.matrix.indices, self.matrix.indptr)
+
+    def transpose_dot(self, values: Array) -> Array:
+        return (self._transpose @ values.T).T
+
+    def cross(self, other: Dense | Sparse, weights: Array | None) -> Array:
+        width, n_rows = self.shape
+        if other is self and self._has_few_pairs:
+            if weights is None:
+                # Least squares never asks again, so its pairs are not kept.
+                _, cells, products = self._pair_products()
+                half = np.bincount(cells, products, width * width).reshape(1, width, width)
+            else:
+                half = np.array([self._pairs @ w for w in weights]).reshape(-1, width, width)
+            return add_to_diagonal(half + half.mT, -half.diagonal(axis1=1, axis2=2))
+        weights = np.ones((1, n_rows)) if weights is None else weights
+        if isinstance(other, Dense):
+            scaled = (weights[:, None] * other.values).reshape(-1, n_rows)
+            return self.transpose_dot(scaled).reshape(len(weights), -1, width).mT
+        own, sizes = self.matrix, np.diff(self.matrix.indptr)
+        lefts = [sp.csc_array((own.data * w.repeat(sizes), own.indices, own.indptr), self.shape) for w in weights]
+        return np.array([(left.tocsr() @ other.matrix).toarray() for left in lefts])
+
+    @cached_property
+    def _has_few_pairs(self) -> bool:
+        sizes = np.diff(self.matrix.indptr).astype(float)
+        return self.matrix.has_canonical_format and sizes @ sizes + sizes.sum() <= 2 * _MAX_PAIRS_A_ROW * len(sizes)
+
+    def _pair_products(self) -> tuple[list[tuple[Array, int]], Array, Array]:
+        """Multiply the pairs of entries in each row, taking rows of one length at a time.
+
+        Return those rows with their number of pairs, and the pairs' cells in X'X and their products.
+        """
+        own, width = self.matrix, self.shape[0]
+        sizes = np.diff(own.indptr).astype(np.uint16)
+        order, counts = np.argsort(sizes, kind="stable"), np.bincount(sizes)
+        lengths, ends = np.arange(len(counts)), counts.cumsum()
+        total = counts @ (lengths * (lengths + 1) // 2)
+        runs, cells, products, at = [], np.empty(total, own.indices.dtype), np.empty(total), 0
+        for size in counts[1:].nonzero()[0] + 1:
+            rows, (i, j) = order[ends[size - 1] : ends[size]], _triangle(size)
+            entries, span = own.indptr.take(rows) + lengths[:size, None], slice(at, at + len(i) * len(rows))
+            columns, values = own.indices.take(entries), own.data.take(entries)
+            np.add((columns * width)[i], columns[j], out=cells[span].reshape(len(i), -1))
+            np.multiply(values[i], values[j], out=products[span].reshape(len(i), -1))
+            runs.append((rows, len(i)))
+            at = span.stop
+        return runs, cells, products
+
+    @cached_property
+    def _pairs(self) -> Any:
+        """The matrix that takes row weights to a triangle of X'WX."""
+        (runs, cells, products), (width, n_rows) = self._pair_products(), self.shape
+        rows = np.concatenate([cells[:0], *(np.tile(own.astype(cells.dtype), count) for own, count in runs)])
+        return sp.coo_array((products, (cells, rows)), (width * width, n_rows))
+
+
+def _sharing(empty: Any, data: Array, indices: Array, indptr: Array) -> Any:
+    """Fill a compressed array with views, which scipy's constructors and slicing would copy."""
+    empty.data, empty.indices, empty.indptr = data, indices, indptr
+    return empty
+
+
+_triangle = lru_cache(maxsize=64)(np.triu_indices)
