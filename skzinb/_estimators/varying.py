@@ -203,7 +203,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             method, fixed = self._method(subjects, self._scale), self.lam
             if self.penalty is None or len(first.widths) == 1:
                 fixed = 0.0
-            candidates = (Candidate(own.columns(table), values, own.widths, subjects, method) for own in readers)
+            candidates = (Candidate(own.columns(table, values), own.widths, subjects, method) for own in readers)
             try:
                 position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
             except Aliased as error:

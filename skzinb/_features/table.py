@@ -19,6 +19,7 @@ from skzinb._core import Array
 from skzinb._core.options import listing, suggestion
 from skzinb._core.stores import Dense, Sparse, Store
 from skzinb._core.threads import row_slices, thread_map
+from skzinb._features.foreign import as_series, encode
 
 Kind = Literal["number", "text", "category", "date"]
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -30,19 +31,6 @@ class Labels(NamedTuple):
 
     codes: Array
     levels: list[Any]
-
-
-def as_series(values: Any) -> Any:
-    """Turn a polars or Arrow column into a pandas one, keeping the order of an enum's levels."""
-    if isinstance(values, pd.Series | np.ndarray):
-        return values
-    column = nw.from_native(values, series_only=True, pass_through=True)
-    if not isinstance(column, nw.Series):
-        return values
-    if isinstance(column.dtype, nw.Enum):
-        return pd.Series(pd.Categorical(column.to_numpy(), list(column.dtype.categories)), name=column.name)
-    series = pd.Series(column.to_numpy(), name=column.name or None)
-    return series.astype("category") if isinstance(column.dtype, nw.Categorical) else series
 
 
 def is_partitioned(X: Any) -> bool:
@@ -100,6 +88,13 @@ def numbers_of(series: pd.Series, subject: str) -> Array:
     return series.to_numpy(float, na_value=np.nan)
 
 
+def _labels_of(series: pd.Series) -> Labels:
+    if isinstance(dtype := series.dtype, pd.CategoricalDtype):
+        return Labels(series.array.codes, dtype.categories.tolist())
+    codes, levels = pd.factorize(series.to_numpy() if isinstance(dtype, np.dtype) else series.array)
+    return Labels(codes, levels.tolist())
+
+
 @lru_cache(maxsize=64)
 def _numbered(width: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(width))
@@ -151,6 +146,7 @@ class Table:
         self._frame: Any = None
         self._matrix: Any = None
         self._rows: Any = None
+        self._foreign_types: list[Any] = []
         self.cache: dict[Any, Any] = {}
         self.index, own = None, []
         if type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape) and X.dtype == float:
@@ -161,7 +157,7 @@ class Table:
         elif is_partitioned(X) or isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
             raise ValueError("X is a lazy frame, and this needs its rows in memory: pass X.collect() or X.compute().")
         elif isinstance(frame, nw.DataFrame):
-            self._frame, own = frame, frame.columns
+            self._frame, own, self._foreign_types = frame, frame.columns, frame.schema.dtypes()
         else:
             self._matrix = check_array(X, accept_sparse="csr", dtype=float, ensure_all_finite=False)
         shape = (self._frame if self._matrix is None else self._matrix).shape
@@ -226,16 +222,27 @@ class Table:
 
     @property
     def _plain(self) -> list[bool]:
-        """Which columns are known to be NumPy numbers without being read."""
+        """Which columns are known to be machine numbers without being read."""
         if "plain" not in self.cache:
             at_once = isinstance(self._frame, pd.DataFrame) and len(self.names) >= self._shortest_run
             known = [self._matrix is not None] * len(self.names)
+            if self._foreign_types:
+                known = [dtype.is_integer() or dtype.is_float() for dtype in self._foreign_types]
             self.cache["plain"] = list(map(_is_plain, self._frame.dtypes.tolist())) if at_once else known
         return self.cache["plain"]
+
+    def _is_foreign_text(self, name: str) -> bool:
+        return bool(self._foreign_types) and self._foreign_types[self._positions[self.resolve(name)]] == nw.String
+
+    def _foreign(self, name: str) -> Any:
+        column = self._frame.get_column(self._own[self._positions[self.resolve(name)]])
+        return column if self._rows is None else column[self._rows]
 
     def kind(self, name: str) -> Kind:
         if name in self._positions and self._plain[self._positions[name]]:
             return "number"
+        if self._is_foreign_text(name):
+            return "text"
         if ("kind", name) not in self.cache:
             self.cache["kind", name] = kind_of(self.series(name))
         return self.cache["kind", name]
@@ -248,6 +255,8 @@ class Table:
                 values = self._matrix[
                     slice(None) if self._rows is None else self._rows, self._positions[self.resolve(name)]
                 ]
+            elif self._foreign_types and self.kind(name) == "number" and self._plain[self._positions[name]]:
+                values = np.asarray(self._foreign(name).to_numpy(), float)
             else:
                 values = numbers_of(self.series(name), subject)
             self.cache["numbers", name] = check_finite(values, subject)
@@ -256,15 +265,15 @@ class Table:
     def labels(self, name: str) -> Labels:
         """Return a column as codes. A categorical keeps its order of levels; the rest are unsorted."""
         if ("labels", name) not in self.cache:
-            series = self.series(name)
-            if isinstance(dtype := series.dtype, pd.CategoricalDtype):
-                codes, levels = series.array.codes, dtype.categories
-            else:
-                codes, levels = pd.factorize(series.to_numpy() if isinstance(dtype, np.dtype) else series.array)
-            refuse_rows(codes < 0, f"Column {name!r}", "is missing (NaN)", "Drop those rows, or give them a level.")
-            if dtype.kind == "f":
+            found = (
+                Labels(*encode(self._foreign(name))) if self._is_foreign_text(name) else _labels_of(self.series(name))
+            )
+            refuse_rows(
+                found.codes < 0, f"Column {name!r}", "is missing (NaN)", "Drop those rows, or give them a level."
+            )
+            if self.kind(name) == "number":
                 self.numbers(name)  # refuses an infinite label
-            self.cache["labels", name] = Labels(codes, levels.tolist())
+            self.cache["labels", name] = found
         return self.cache["labels", name]
 
     def stores(self, names: tuple[str, ...], *, checked: bool = True) -> list[Store]:
@@ -282,7 +291,7 @@ class Table:
         for run in runs:
             if self._matrix is not None:
                 columns = self._matrix[:, run].T
-            elif run.stop - run.start >= self._shortest_run and all(self._plain[run]):
+            elif run.stop - run.start >= self._shortest_run and not self._foreign_types and all(self._plain[run]):
                 whole = run.stop - run.start == len(self.names)
                 columns = (self._frame if whole else self._frame.iloc(axis=1)[run]).to_numpy(float).T
             else:

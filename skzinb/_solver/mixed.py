@@ -12,8 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.threads import row_slices, thread_map
 from skzinb._solver.newton import maximise
 from skzinb._solver.objective import Evaluation, Objective
+
+ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,18 @@ class Subjects:
 
     def sums(self, columns: Array) -> Array:
         """Return each subject's W'C, with shape (subjects, q, columns)."""
-        sums = [[np.bincount(self.codes, own * column) for column in columns] for own in self.random]
-        return np.ascontiguousarray(np.moveaxis(np.array(sums), 2, 0))
+
+        def total(rows: slice) -> tuple[int, Array]:
+            # Where a subject's rows are together, a block meets few subjects.
+            codes = self.codes[rows] - (first := self.codes[rows].min())
+            return first, np.array(
+                [[np.bincount(codes, w * own) for w in self.random[:, rows]] for own in columns[:, rows]]
+            )
+
+        out = np.zeros((len(self.sizes), len(self.random), len(columns)))
+        for first, sums in thread_map(total, row_slices(len(self.codes), max(4 * ROWS_AT_ONCE, len(out)))):
+            out[first : first + sums.shape[2]] += sums.T
+        return out
 
     @cached_property
     def gram(self) -> Array:

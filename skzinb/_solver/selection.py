@@ -15,14 +15,14 @@ from scipy.linalg import lapack
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.linalg import block_diagonal, solve_positive, whiten
-from skzinb._solver.mixed import CrossProducts, Subjects, by_likelihood, by_moments, residual_combination
+from skzinb._core.threads import row_slices, thread_map
+from skzinb._solver.mixed import ROWS_AT_ONCE, CrossProducts, Subjects, by_likelihood, by_moments, residual_combination
 from skzinb._solver.scad import ScadProblem
 
 _PATH_LENGTH = 40
 # A wiggly curve gains nothing from its first few knots.
 _PATIENCE = 4
 _MAX_ITER = 200_000
-_ROWS_AT_ONCE = 8192
 # Strengths, their criteria and their parameters.
 Path = tuple[Array, Array, Array]
 
@@ -65,7 +65,8 @@ class Candidate:
 
     Parameters
     ----------
-    columns : ndarray of shape (p, rows)
+    rows : ndarray of shape (p + 1, rows)
+        The columns and then y. It is changed in place.
     widths : list of int
         The blocks. The first is the unpenalised baseline, which may be empty; the other terms are
         measured beyond it, so that shifting a column changes nothing.
@@ -73,21 +74,22 @@ class Candidate:
         How the variance components are estimated, or their values.
     """
 
-    def __init__(self, columns: Array, y: Array, widths: list[int], subjects: Subjects, method: Any) -> None:
-        self.n, self.free, self.subjects, self.method = len(y), widths[0], subjects, method
+    def __init__(self, rows: Array, widths: list[int], subjects: Subjects, method: Any) -> None:
+        self.n, self.free, self.subjects, self.method = rows.shape[1], widths[0], subjects, method
         self.blocks = np.repeat(np.arange(len(widths)), widths)
-        if len(columns) >= self.n:
+        if len(rows) > self.n:
             raise Aliased(self.blocks[self.n - 1])
-        free, rows = self.free, np.vstack([columns, y])
-        squares = np.vecdot(rows, rows)
-        shift = np.eye(len(rows))
+        free, shift, pieces = self.free, np.eye(len(rows)), [rows[:, own] for own in row_slices(self.n, ROWS_AT_ONCE)]
+        gram = raw = np.sum(list(thread_map(lambda piece: piece @ piece.T, pieces, least=4)), axis=0)
+
+        def shifted(piece: Array) -> Array:
+            piece[free:] += shift[:free, free:].T @ piece[:free]
+            return piece @ piece.T
+
         if free:
-            shift[:free, free:] = -solve_positive((rows[:free] @ rows[:free].T)[None], rows[:free] @ rows[free:].T)[0]
-            for start in range(0, self.n, _ROWS_AT_ONCE):
-                piece = rows[:, start : start + _ROWS_AT_ONCE]
-                piece[free:] += shift[:free, free:].T @ piece[:free]
-        gram = np.dot(rows, rows.T)
-        self._check_rank(gram[:-1, :-1], squares[:-1])
+            shift[:free, free:] = -solve_positive(raw[None, :free, :free], raw[:free, free:])[0]
+            gram = np.sum(list(thread_map(shifted, pieces, least=4)), axis=0)
+        self._check_rank(gram[:-1, :-1], raw.diagonal()[:-1])
         edges = np.cumsum([0, *widths])
         scales = [whiten(gram[a:b, a:b] / self.n) for a, b in pairwise(edges)]
         scale = block_diagonal([*scales, np.ones((1, 1))])

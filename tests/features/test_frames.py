@@ -36,7 +36,21 @@ FORMS = {
     "polars enum": lambda X: pl.from_pandas(X).cast({"age_group": pl.Enum(["4-5", "2-3"]), "employed": pl.Boolean}),
     "polars categorical": lambda X: pl.from_pandas(X).cast({"age_group": pl.Categorical}),
     "arrow table": pa.Table.from_pandas,
+    "arrow dictionary": lambda X: pa.Table.from_pandas(X.astype({"age_group": "category"})),
 }
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_a_null_in_another_library_is_missing_unless_its_row_has_no_weight(make):
+    columns, y = {"g": ["b", "a", None, "c"] * 6, "x": [1, None, 4, 2, 3, 7] * 4}, np.arange(24) % 5
+    for name, count in (("g", 6), ("x", 4)):
+        with pytest.raises(ValueError, match=rf"'{name}' is missing \(NaN\) in {count} rows"):
+            sz.GLMRegressor(name).fit(make(columns), y)
+    frame = pd.DataFrame(columns)
+    used = (frame.notna().all(axis=1) & (frame["g"] != "a")).to_numpy()
+    ours, clean = sz.GLMRegressor().fit(make(columns), y, 1.0 * used), sz.GLMRegressor().fit(frame[used], y[used])
+    assert list(ours.coef_names_) == ["g[T.c]", "x"]
+    assert_allclose(ours.coef_, clean.coef_)
 
 
 @pytest.mark.parametrize("form", FORMS)
