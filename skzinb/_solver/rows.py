@@ -137,7 +137,7 @@ class Block:
 
     def slices(self) -> list[slice]:
         """Cut the rows into pieces that suit cross-products, and keep each group whole."""
-        if len(slices := self.even_slices(TILE if self.groups is None else TILE // 8)) == 1:
+        if len(slices := self.even_slices(TILE if self.groups is None else TILE // 4)) == 1:
             return slices
         # A sparse cross-product has a fixed cost of width², which the rows must outweigh.
         if (least := max(design.scattered_width for design in self.designs) ** 2 // 8) > slices[0].stop:

@@ -14,6 +14,7 @@ from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zer
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Objective, Penalised, Secant
 from skzinb._solver.problem import Problem
+from skzinb._solver.rows import LocalRows
 from skzinb._solver.starts import first_guess, flat_guess
 
 _SAME_HEIGHT = 1e-3
@@ -22,6 +23,7 @@ _ROUGH = 1e-2
 # second, so does strong inflation.
 _WELL_DETERMINED, _CLEAR = 0.125, 0.3
 _MOST_ROWS_SEARCHED = 20_000
+_MANY_GROUPS = 3000
 # With this many dense columns or rows, steps on gradients alone save more than they lose.
 _WIDE, _LONG, _SECANT_STEPS = 32, 200_000, 12
 
@@ -64,6 +66,12 @@ def _from_scratch(problem: Problem, penalty: Array | None, tolerance: float, max
     return solution
 
 
+def _sample_penalty(sample: Problem, penalty: Array | None, share: float) -> Array:
+    """Add a weak ridge, which keeps a level that the sample lacks, or shows only zeros of, within reach."""
+    ridge = sample.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * sample.family.unit_free)
+    return ridge + (0 if penalty is None else penalty * share)
+
+
 def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: float, max_iter: int) -> Solution:
     """Do the early climbing on a sample, where it is cheap."""
     n_rows, enough = problem.totals.n_rows, max(3000, 40 * problem.width)
@@ -71,9 +79,7 @@ def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: floa
     if problem.family.is_linear or (share > 0.25 and problem.rows.in_memory):
         return _from_scratch(problem, penalty, tolerance, max_iter)
     sample = problem.on(rows := problem.rows.sample(share))
-    # A weak ridge keeps a level that the sample lacks, or shows only zeros of, within reach.
-    ridge = problem.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * problem.family.unit_free)
-    rough = _by_way_of_a_sample(sample, ridge + (0 if penalty is None else penalty * min(share, 1)), 1.0, max_iter)
+    rough = _by_way_of_a_sample(sample, _sample_penalty(sample, penalty, min(share, 1)), 1.0, max_iter)
     start, steps = rough.params, 0
     dear = problem.family.unit_free and (rows.whole.designs[0].dense_width >= _WIDE or n_rows >= _LONG)
     if problem.n_problems == 1 and dear and isinstance(rough.information, np.ndarray):
@@ -196,7 +202,22 @@ def _with_random_intercept(
     if starts.shape[1] > 1:
         coarse = _objective(replace(problem, n_nodes=5), penalty)
         starts = compete(coarse, starts, owners, _ROUGH, max_iter).params[:, None]
-    return compete(_objective(problem, penalty), starts, owners, tolerance, max_iter)
+    return compete(
+        _objective(problem, penalty), _nearer(problem, penalty, starts, max_iter), owners, tolerance, max_iter
+    )
+
+
+def _nearer(problem: Problem, penalty: Array | None, starts: Array, max_iter: int) -> Array:
+    """With many groups, climb on a sixteenth of them first."""
+    whole = problem.rows.local("random_intercept").whole
+    if problem.n_problems > 1 or whole.groups is None or whole.groups[-1] < _MANY_GROUPS or whole.n_rows < _LONG // 4:
+        return starts
+    sample = problem.on(LocalRows(whole.take(np.flatnonzero(whole.groups % 16 == 0))))
+    rough = maximise(
+        _objective(sample, _sample_penalty(sample, penalty, 1 / 16)), starts[0], tolerance=1.0, max_iter=max_iter
+    )
+    # σ = 0 is a stationary point, which the other groups could not leave.
+    return rough.params[None] if rough.converged[0] and abs(rough.params[0, -1]) > 0.1 else starts
 
 
 def with_enough_nodes(

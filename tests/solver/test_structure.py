@@ -13,6 +13,7 @@ from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
 from skzinb._core import structured
+from skzinb._solver import search
 
 
 def poisson(formula=None, **options):
@@ -165,3 +166,18 @@ def test_levels_that_are_equal_but_print_differently_keep_their_names():
     y = np.arange(40) % 5
     for values, name in [([0, 1], "C(g)[T.1]"), ([False, True], "C(g)[T.True]"), ([0.0, 1.0], "C(g)[T.1.0]")]:
         assert list(poisson("C(g)").fit(pd.DataFrame({"g": values * 20}), y).coef_names_) == [name]
+
+
+@pytest.mark.parametrize("sampled_sd", [0.0, 0.6])
+def test_a_start_from_some_groups_changes_no_random_intercept_fit(sampled_sd, monkeypatch):
+    rng, subject = np.random.default_rng(7), np.arange(52_000) // 13
+    X = pd.DataFrame({"x": rng.normal(size=52_000), "subject": subject})
+    effects = rng.normal(size=4000) * np.where(np.arange(4000) % 16, 0.6, sampled_sd)
+    y = rng.poisson(np.exp(0.3 * X["x"] + effects[subject]))
+    ours = poisson("x", random_intercept="subject").fit(X, y)
+    monkeypatch.setattr(search, "_MANY_GROUPS", np.inf)
+    plain = poisson("x", random_intercept="subject").fit(X, y)
+    assert_allclose(
+        ours.summary().table[["estimate", "std_error"]], plain.summary().table[["estimate", "std_error"]], 1e-4
+    )
+    assert_allclose(ours.random_sd_, 0.6, atol=0.05)
