@@ -16,7 +16,8 @@ from skzinb._core.threads import row_slices, thread_map
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.reading import Roles
 from skzinb._estimators.sources import InMemory
-from skzinb._features.table import Table, numbers_of
+from skzinb._features.table import Table
+from skzinb._features.values import numbers_of
 from skzinb._features.vectors import check_index
 from skzinb._report.covariance import Covariance
 from skzinb._report.findings import boundary_findings

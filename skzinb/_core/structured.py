@@ -132,12 +132,14 @@ class Bordered(Structured):
     def __setitem__(self, members: Array, other: Bordered) -> None:
         self.inner[members], self.border[members] = other.inner, other.border
 
-    def diagonal(self, axis1: int = -2, axis2: int = -1) -> Array:
+    def diagonal(self, **axes: int) -> Array:
+        """Return each matrix's diagonal."""
         out = np.empty(self.shape[:-1])
         out[..., self.run], out[..., self.rest] = self.inner, self.border[..., np.arange(len(self.rest)), self.rest]
         return out
 
-    def sum(self, axis: tuple[int, int]) -> Array:
+    def sum(self, **axes: tuple[int, int]) -> Array:
+        """Return the sum of each matrix's entries."""
         return self.inner.sum(axis=-1) + self.border.sum(axis=(-2, -1)) + self.border[..., self.run].sum(axis=(-2, -1))
 
 

@@ -22,10 +22,11 @@ from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint,
 from skzinb._estimators.sources import InMemory, Source, source_of
 from skzinb._estimators.variance import check_variance_options, estimate_covariance
 from skzinb._families import Family
+from skzinb._features.containers import is_partitioned
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
-from skzinb._features.table import Table, is_partitioned
+from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
 from skzinb._report.findings import boundary_findings
 from skzinb._report.frames import number_frame

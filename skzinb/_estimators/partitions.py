@@ -17,11 +17,12 @@ from skzinb._core.threads import numerics
 from skzinb._estimators.reading import Observations, Reader, Roles, observe
 from skzinb._estimators.sources import NO_ROWS, Source
 from skzinb._families import Family
+from skzinb._features.containers import is_partitioned
 from skzinb._features.expressions import Scalings, column_name, identity
 from skzinb._features.levels import sort_levels
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis
-from skzinb._features.table import Table, is_partitioned
+from skzinb._features.table import Table
 from skzinb._features.vectors import leak_error
 from skzinb._solver.rows import Block, LocalRows, Rows, add
 

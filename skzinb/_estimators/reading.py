@@ -15,7 +15,8 @@ from skzinb._features.factors import recode
 from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
-from skzinb._features.table import Table, refuse_rows
+from skzinb._features.table import Table
+from skzinb._features.values import refuse_rows
 from skzinb._features.vectors import describe, read_frequency, read_vector
 from skzinb._solver.rows import Block
 

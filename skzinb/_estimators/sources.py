@@ -10,8 +10,9 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._estimators.reading import Reader, Roles, observe, sorted_by_group
 from skzinb._families import Family
+from skzinb._features.containers import is_partitioned
 from skzinb._features.sample import Sample
-from skzinb._features.table import Table, is_partitioned
+from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, refuse_leak
 from skzinb._solver.rows import LocalRows, Rows
 

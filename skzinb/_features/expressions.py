@@ -14,7 +14,8 @@ import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.options import suggestion
-from skzinb._features.table import Labels, Table, refuse_rows
+from skzinb._features.table import Table
+from skzinb._features.values import Labels, refuse_rows
 
 # The shift and divisor that each center() or scale() learned, by its identity.
 Scalings = dict[str, tuple[float, float]]

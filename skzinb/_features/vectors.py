@@ -11,8 +11,9 @@ import pandas as pd
 from sklearn.utils import column_or_1d
 
 from skzinb._core import Array
-from skzinb._features.foreign import as_series
-from skzinb._features.table import Table, check_finite, numbers_of, refuse_rows
+from skzinb._features.containers import as_series
+from skzinb._features.table import Table
+from skzinb._features.values import check_finite, numbers_of, refuse_rows
 
 
 def describe(values: Any, role: str) -> str:

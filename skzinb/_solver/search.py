@@ -72,6 +72,18 @@ def _sample_penalty(sample: Problem, penalty: Array | None, share: float) -> Arr
     return ridge + (0 if penalty is None else penalty * share)
 
 
+def _on_gradients(
+    problem: Problem, penalty: Array | None, rough: Solution, share: float, tolerance: float, max_iter: int
+) -> Solution:
+    """Climb on from the solution for a share of the rows, with its information, until one exact pass should do."""
+    guess, likelihood = rough.information[0] / share, problem.likelihood
+    # The decrement of a negligible step. Each step divides it by about the sample's rows for each parameter.
+    goal = (NEGLIGIBLE / 8) ** 2 * guess.trace() / likelihood.metric.diagonal().sum()
+    goal *= share * problem.totals.n_rows / problem.width / np.max(likelihood.unit(rough.value / share))
+    secant = Secant(_objective(problem, penalty), guess)
+    return maximise(secant, rough.params, tolerance=max(goal, tolerance), max_iter=max_iter)
+
+
 def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: float, max_iter: int) -> Solution:
     """Do the early climbing on a sample, where it is cheap."""
     n_rows, enough = problem.totals.n_rows, max(3000, 40 * problem.width)
@@ -83,12 +95,7 @@ def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: floa
     start, steps = rough.params, 0
     dear = problem.family.unit_free and (rows.whole.designs[0].dense_width >= _WIDE or n_rows >= _LONG)
     if problem.n_problems == 1 and dear and isinstance(rough.information, np.ndarray):
-        guess, likelihood = rough.information[0] / min(share, 1), problem.likelihood
-        # The decrement of a negligible step. Each step divides it by about the sample's rows for each parameter.
-        goal = (NEGLIGIBLE / 8) ** 2 * guess.trace() / likelihood.metric.diagonal().sum()
-        goal *= sample.totals.n_rows / problem.width / np.max(likelihood.unit(rough.value / min(share, 1)))
-        secant = Secant(_objective(problem, penalty), guess)
-        near = maximise(secant, start, tolerance=max(goal, tolerance), max_iter=min(_SECANT_STEPS, max_iter // 2))
+        near = _on_gradients(problem, penalty, rough, min(share, 1), tolerance, min(_SECANT_STEPS, max_iter // 2))
         start, steps = near.params, near.n_iter[0]
     solution = maximise(_objective(problem, penalty), start, tolerance=tolerance, max_iter=max_iter - steps)
     solution.n_iter[:] += steps
