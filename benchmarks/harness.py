@@ -76,7 +76,7 @@ def measure(job, budget=0.3, hopeless=2.0):
     if seconds < hopeless:
         # R compiles a function on its second call.
         seconds = min(seconds, run(job)[0])
-        seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 1, 25)))])
+        seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 3, 25)))])
     return seconds, answer
 
 

@@ -1,5 +1,6 @@
 """Every estimator and function, through each interface, at several sizes and shapes."""
 
+import compileall
 import re
 import subprocess
 import sys
@@ -141,6 +142,8 @@ def _importing(statement):
 
 
 def _import_cell():
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(sz.__path__[0], quiet=1)
     statements = {
         "scikit-learn": "from sklearn.linear_model import PoissonRegressor",
         "glum": "from glum import GeneralizedLinearRegressor",

@@ -37,6 +37,7 @@ _STATISTIC_LABELS = {
 }
 
 
+@np.errstate(all="ignore")
 def coefficient_table(
     parts: list[str],
     terms: list[str],

@@ -94,7 +94,9 @@ def _by_way_of_a_sample(problem: Problem, penalty: Array | None, tolerance: floa
     rough = _by_way_of_a_sample(sample, _sample_penalty(sample, penalty, min(share, 1)), 1.0, max_iter)
     start, steps = rough.params, 0
     dear = problem.family.unit_free and (rows.whole.designs[0].dense_width >= _WIDE or n_rows >= _LONG)
-    if problem.n_problems == 1 and dear and isinstance(rough.information, np.ndarray):
+    dear = dear and problem.n_problems == 1 and isinstance(rough.information, np.ndarray)
+    # Where the sample hardly determines π, its information is no guide.
+    if dear and not (problem.family.is_mixture and _vagueness(sample, rough)[0] > _CLEAR):
         near = _on_gradients(problem, penalty, rough, min(share, 1), tolerance, min(_SECANT_STEPS, max_iter // 2))
         start, steps = near.params, near.n_iter[0]
     solution = maximise(_objective(problem, penalty), start, tolerance=tolerance, max_iter=max_iter - steps)
