@@ -106,7 +106,7 @@ class Design:
             Design([(store.take(rows), at) for (store, _), at in zip(narrow, places, strict=True)], width).columns(out)
             return Design([(Dense(out), where), *((store.take(rows), at) for store, at in alone)], self.width)
 
-        return list(thread_map(pack, slices))
+        return list(thread_map(pack, slices, least=4))
 
     def _slices(self, width: int) -> list[slice]:
         return row_slices(self.n_rows, max(256, _CACHED_CELLS // width))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
@@ -78,14 +78,19 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -
         with np.errstate(all="ignore"):
             return function(item)
 
-    waiting = []
+    # The caller works too, on what no other thread has begun: waking one can take longer than a task.
+    tasks: dict[int, Future[R]] = {}
+    own, untaken = {}, (k for k in range(len(items)) if k in tasks and tasks[k].cancel())
     try:
-        _budget.pool = _budget.pool or ThreadPoolExecutor(workers, "skzinb")
-        waiting = [_budget.pool.submit(quietly, item) for item in items][::-1]
-        while waiting:
-            yield waiting.pop().result()
+        _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb")
+        tasks.update((k, _budget.pool.submit(quietly, item)) for k, item in enumerate(items))
+        for k in range(len(items)):
+            while k not in own and not tasks[k].done() and (j := next(untaken, None)) is not None:
+                own[j] = quietly(items[j])
+            task = tasks.pop(k)
+            yield own.pop(k) if k in own else task.result()
     finally:
-        wait([task for task in waiting if not task.cancel()])
+        wait([task for task in tasks.values() if not task.cancel()])
         _budget.borrower.release()
 
 

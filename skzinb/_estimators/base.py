@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_level, check_whole
-from skzinb._core.threads import numerics, thread_map
+from skzinb._core.threads import numerics
 from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint, observe
 from skzinb._estimators.sources import InMemory, Source, source_of
@@ -234,7 +234,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             return quantity(own), np.count_nonzero(own.doubtful)
 
         out, doubts = None, 0
-        for rows, (values, count) in zip(slices, thread_map(predict, slices), strict=True):
+        for rows, (values, count) in zip(slices, block.map(predict, slices), strict=True):
             out = np.empty((*np.shape(values)[:-1], block.n_rows)) if out is None else out
             out[..., rows], doubts = values, doubts + count
         _warn_of_doubts(doubts, table.n_rows)

@@ -3,13 +3,12 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 
 from skzinb._core import Array
 
 LOGIT_LIMIT = 700.0
-_HALF_LOG_TWO_PI = 0.5 * np.log(2 * np.pi)
 _SERIES_FROM = 12.0
+_STEPS = np.arange(_SERIES_FROM)[:, None]
 # B(2k) / (2k (2k - 1)) for k = 1, ..., 6, and the matching coefficients of the two derivatives.
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 _ODD = np.arange(1, 12, 2)
@@ -19,7 +18,10 @@ _SERIES = np.array([_STIRLING, -_STIRLING * _ODD, _STIRLING * _ODD * (_ODD + 1)]
 def stirling_remainder(x: Array) -> Array:
     """Return log Γ(x) less Stirling's formula, and its first two derivatives, along a new first axis."""
     flat = x.ravel()
-    inverse = 1 / flat
+    small = (flat < _SERIES_FROM).nonzero()[0]
+    raised = flat.copy()
+    raised[small] += _SERIES_FROM
+    inverse = 1 / raised
     square = inverse * inverse
     powers = np.empty((len(_SERIES[0]), len(flat)))
     powers[0] = inverse
@@ -28,15 +30,15 @@ def stirling_remainder(x: Array) -> Array:
     out = _SERIES @ powers
     out[1] *= inverse
     out[2] *= square
-    small = (flat < _SERIES_FROM).nonzero()[0]
     if small.size:
-        z, inverse = flat[small], inverse[small]
-        log = np.log(z)
-        half = 0.5 * inverse
-        out[:, small] = (
-            special.gammaln(z) - (z - 0.5) * log + z - _HALF_LOG_TWO_PI,
-            special.psi(z) - log + half,
-            special.zeta(2, z) - inverse * (1 + half),
+        # Γ(z + 1) = z Γ(z) leads back down, in a tenth of the time that scipy's trigamma takes.
+        z, top = flat[small], inverse[small]
+        steps = 1 / (z + _STEPS)
+        ratios, log = steps / top, np.log(z * top)
+        out[:, small] += (
+            np.log(np.multiply.reduce(ratios)) - (z - 0.5) * log - _SERIES_FROM,
+            (steps[0] - top) / 2 - log - np.add.reduce(steps),
+            top * (1 + top / 2) - steps[0] * (1 + steps[0] / 2) + np.add.reduce(steps * steps),
         )
     return out.reshape(3, *x.shape)
 

@@ -196,7 +196,7 @@ class Likelihood(Objective):
         return (*sums, information_of(block.designs, rows.information, weights)) if curved else sums
 
     def _tile_size(self, block: Block) -> int:
-        return max(1, TILE // block.n_rows)
+        return max(1, 2 * TILE // block.n_rows)
 
     def _worth_threads(self, block: Block) -> bool:
         return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -20,6 +20,7 @@ T = TypeVar("T")
 # Rows × problems in one NumPy call: enough to share the GIL well, few enough to stay in cache.
 TILE = 32_768
 _CACHED_CELLS, _FEWEST_ROWS = 2**20, 2048
+_THREADED_WORK = 1_500_000
 _PER_ROW = ("y", "weights", "frequency", "trials", "repeats", "groups", "clusters", "strata")
 
 
@@ -129,6 +130,14 @@ class Block:
             return float(self.n_rows if values is None else values.sum())
         return float(self.weights.sum() if values is None else self.weights @ values)
 
+    def map(self, function: Callable[[Any], T], pieces: Sequence[Any]) -> Iterator[T]:
+        """Apply a function to pieces of these rows, on threads if there is work enough to repay waking them."""
+        # A part's likelihood costs about as much as ten columns.
+        work = self.n_rows * sum(design.width + 10 for design in self.designs)
+        return (
+            thread_map(function, pieces) if work > _THREADED_WORK or self.groups is not None else map(function, pieces)
+        )
+
     def even_slices(self, most: int = TILE) -> list[slice]:
         """Cut the rows into pieces that stay in cache between their products."""
         if self.n_rows <= _FEWEST_ROWS:
@@ -211,7 +220,7 @@ class LocalRows(Rows):
     def sum(self, function: Callable[[Block], T]) -> T:
         if len(self._blocks) == 1:
             return function(self._blocks[0])
-        return reduce(add, thread_map(function, self._blocks))
+        return reduce(add, self.whole.map(function, self._blocks))
 
     def transform(self, function: Callable[[Block], Block]) -> LocalRows:
         return LocalRows(function(self.whole))

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -95,6 +97,23 @@ def test_one_indefinite_system_leaves_the_others_alone(stack):
     solved = solve_positive(matrices, np.ones((stack, 2, 1)))
     assert np.isnan(solved[0]).all()
     assert_allclose(solved[1:], 0.5)
+
+
+def test_a_map_on_threads_runs_each_item_once_and_keeps_their_order():
+    calls = []
+
+    def work(k):
+        calls.append(k)
+        time.sleep(0.001 * (k % 3))
+        return list(thread_map(abs, [-k, k]))
+
+    with numerics():
+        assert list(thread_map(work, range(40))) == [[k, k] for k in range(40)]
+        abandoned = thread_map(abs, range(40))
+        next(abandoned)
+        abandoned.close()
+        assert list(thread_map(abs, [-1, -2])) == [1, 2]
+    assert sorted(calls) == list(range(40))
 
 
 def test_blas_gets_its_threads_back_after_an_error():
