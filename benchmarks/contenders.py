@@ -44,12 +44,10 @@ def _glm(name, response, ours, family, sklearn, statsmodels):
     return Model(name, response, ours, family, calls, sklearn, response, statsmodels)
 
 
-def _two_part(name, kind, call, statsmodels=None):
+def _two_part(name, kind, call):
     calls = {"pscl": f'{call}({{y}} ~ {{terms}} | x0 + x1, d, dist = "negbin")'}
     ours = lambda terms, zero="x0 + x1": kind(terms, zero)  # noqa: E731
-    return Model(
-        name, "inflated", ours, r_calls=calls, statsmodels=statsmodels, same_model=kind is not sz.ZINBMarginalRegressor
-    )
+    return Model(name, "inflated", ours, r_calls=calls, same_model=kind is not sz.ZINBMarginalRegressor)
 
 
 MODELS = [
@@ -151,7 +149,7 @@ def glum(family):
 
 
 class Statsmodels(Tool):
-    """On an array, which it needs a constant added to. Its formula interface is always slower than R's."""
+    """On an array, which it needs a constant added to."""
 
     def _with_constant(self):
         return np.column_stack([np.ones(len(self.X)), self.X])

@@ -113,7 +113,7 @@ def saturated_poisson(y: Array) -> Array:
 
 def saturated_count(y: Array, alpha: Any) -> Array:
     """Return the log-probability of y at μ = y; ``alpha=None`` is the Poisson."""
-    top = y.max(initial=0)
+    top = largest(y)
     if np.ndim(alpha) == 0 and top + 1 < y.size and ((whole := y.astype(np.intp)) == y).all():
         # Gamma functions are dear, and counts repeat.
         return saturated_count(np.arange(top + 1), alpha).take(whole)

@@ -29,7 +29,7 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
     if isinstance(formula, str):
         if formula in table.names and not formula.isdigit():
             return read_terms([formula], table, free)
-        _check_spelling(formula, tuple(table.names) if table.named else ())
+        _check_spelling(formula, table.names if table.named else ())
         return _parse(formula, tuple(free) if "." in formula else ())
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations, product
 from math import prod
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from skzinb._core import Array
+from skzinb._core import Array, WithoutCaches
 from skzinb._core.design import Design, Penalty
 from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
 from skzinb._features.expressions import Scalings, column_name, columns_in
@@ -26,15 +26,8 @@ from skzinb._features.table import Table
 INTERCEPT = "Intercept"
 
 
-class _WithoutCaches:
-    """Keeps what a dataclass has derived from its fields out of a stored model."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True, eq=False)
-class Piece(_WithoutCaches):
+class Piece(WithoutCaches):
     """Adjacent columns: every product of some factors' columns, the first factor varying fastest.
 
     ``skips`` is 1 for a category that leaves its reference level out, and otherwise 0.
@@ -117,7 +110,7 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class ModelMatrix(_WithoutCaches):
+class ModelMatrix(WithoutCaches):
     """A formula with all that it learned from the training rows. This is the one path to a design."""
 
     terms: tuple[Term, ...]
@@ -199,6 +192,7 @@ class ModelMatrix(_WithoutCaches):
 def _of_numbers(names: tuple[str, ...]) -> ModelMatrix:
     """Return the model of some numeric columns, from which there is nothing to learn."""
     written = listed_terms(names)
+    _check_width(len(written), "The model")
     return _lay_out(written, tuple(tuple(Number(*factor) for factor in term) for term in written), (), ())
 
 

@@ -10,7 +10,7 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._families import Derivatives, Family
-from skzinb._solver.likelihood import Likelihood, Totals, assemble
+from skzinb._solver.likelihood import Likelihood, Totals, gradient_of, information_of
 from skzinb._solver.rows import TILE, Block, Rows, of_owners
 
 NODE_COUNTS = (11, 25, 61, 151)
@@ -107,7 +107,9 @@ class GroupedLikelihood(Likelihood):
 
     def _tile_sums(self, block: Block, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
         grouping, found = Grouping(block), self.posterior(block, params, owners)
-        gradient, information = assemble(block.designs, _averaged(found, grouping), block.stack_weights(owners))
+        rows, own_weights = _averaged(found, grouping), block.stack_weights(owners)
+        gradient = gradient_of(block.designs, rows.score, own_weights)
+        information = information_of(block.designs, rows.information, own_weights)
         repeats = np.ones(1) if block.repeats is None else of_owners(block.repeats, owners)[0, grouping.starts]
 
         # Louis's identity: take off the posterior variance of each group's score.

@@ -122,12 +122,8 @@ def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
     return distinct[None, present], table[:, present].astype(float)
 
 
-def assemble(designs: tuple[Design, ...], rows: Derivatives, weights: Array | None) -> tuple[Array, Array]:
-    """Turn row derivatives into gradients and information. Arguments beyond the designs are scalars."""
-    return gradient_of(designs, rows.score, weights), information_of(designs, rows.information, weights)
-
-
 def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
+    """Arguments beyond the designs are scalars."""
     return designs[argument].transpose_dot(values) if argument < len(designs) else np.add.reduce(values, 1)[:, None]
 
 

@@ -33,13 +33,17 @@ class Layout:
     kept: Index = field(default_factory=lambda: slice(None))
     mixing: Array | None = None
 
+    @property
+    def _mixed_width(self) -> int:
+        return self.cells * (self.size if self.mixing is None else self.mixing.shape[1])
+
     @cached_property
     def positions(self) -> Array:
-        return np.arange(self.cells * (self.size if self.mixing is None else self.mixing.shape[1]))[self.kept]
+        return np.arange(self._mixed_width)[self.kept]
 
     def expand(self, coef: Array) -> Array:
         """Turn rows of coefficients into those of the stored columns."""
-        out = np.zeros((len(coef), self.cells * (self.size if self.mixing is None else self.mixing.shape[1])))
+        out = np.zeros((len(coef), self._mixed_width))
         out[:, self.kept] = coef
         if self.mixing is None:
             return out
@@ -50,7 +54,7 @@ class Layout:
         if self.mixing is not None:
             *stack, _, last = sums.shape
             mixed = self.mixing.T @ sums.reshape(*stack, self.cells, self.size, last)
-            sums = mixed.reshape(*stack, self.cells * self.mixing.shape[1], last)
+            sums = mixed.reshape(*stack, self._mixed_width, last)
         return sums[..., self.kept, :]
 
 

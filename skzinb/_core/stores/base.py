@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from skzinb._core import Array
+from skzinb._core import Array, WithoutCaches
 
 Index = slice | Array
 
@@ -35,7 +34,7 @@ def as_slice(positions: Array) -> Index:
     return slice(int(positions[0]), int(positions[-1]) + 1) if consecutive else positions
 
 
-class Store(ABC):
+class Store(WithoutCaches, ABC):
     """Some columns of a design. Of two stores, the one of higher ``rank`` forms their products."""
 
     rank: ClassVar[int]
@@ -88,7 +87,3 @@ class Store(ABC):
     def row_forms(self, matrix: Array, other: Any) -> Array:
         """Return x' M z for each row; ``other`` is the narrower."""
         return np.einsum("ji,ji->i", self.dot(matrix.T), other.columns())
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The caches are larger than the store, and quicker to rebuild than to send to a worker.
-        return {own.name: getattr(self, own.name) for own in fields(self)}  # type: ignore[arg-type]
