@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+_FEW_CELLS = 9000
 
 
 class _Budget:
@@ -37,32 +39,45 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_blas_threads(counts: Sequence[int] = ()) -> None:
+    for library, count in zip(_blas_libraries(), counts or repeat(1), strict=False):
+        library.set_num_threads(count)
+        # Newer versions of threadpoolctl ignore every other thread until this one lets go of OpenBLAS.
+        if let_go := getattr(library, "clear_controlling_thread", None):
+            let_go()
+
+
 class numerics:
     """Hold BLAS to one thread and silence floating-point warnings.
 
     Our matrix products are small, so whole blocks on threads beat a threaded BLAS, and results do
-    not depend on the number of cores. Overflow in a trial step is expected and handled.
+    not depend on the number of cores. Overflow in a trial step is expected and handled. Work on
+    a few ``cells`` leaves BLAS alone: it would start no threads, and takes longer to tell than to run.
     """
 
+    def __init__(self, cells: float = np.inf) -> None:
+        self._holds, self._quiet = cells > _FEW_CELLS, np.errstate(all="ignore")
+
     def __enter__(self) -> None:
+        self._quiet.__enter__()
+        if not self._holds:
+            return
         with _budget.lock:
             if not _budget.users:
                 _budget.before = [library.get_num_threads() for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
+                _set_blas_threads()
             _budget.users += 1
-        self._quiet = np.errstate(all="ignore")
-        self._quiet.__enter__()
 
     def __exit__(self, *error: Any) -> None:
         self._quiet.__exit__(*error)
+        if not self._holds:
+            return
         pool = None
         with _budget.lock:
             _budget.users -= 1
             if not _budget.users:
                 pool, _budget.pool = _budget.pool, None
-                for library, count in zip(_blas_libraries(), _budget.before, strict=True):
-                    library.set_num_threads(count)
+                _set_blas_threads(_budget.before)
         if pool is not None:
             pool.shutdown()
 
@@ -82,7 +97,8 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -
     tasks: dict[int, Future[R]] = {}
     own, untaken = {}, (k for k in range(len(items)) if k in tasks and tasks[k].cancel())
     try:
-        _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb")
+        # Some BLAS libraries, such as MKL, keep a limit for each thread.
+        _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb", _set_blas_threads)
         tasks.update((k, _budget.pool.submit(quietly, item)) for k, item in enumerate(items))
         for k in range(len(items)):
             while k not in own and not tasks[k].done() and (j := next(untaken, None)) is not None:

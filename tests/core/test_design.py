@@ -1,4 +1,5 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -116,10 +117,25 @@ def test_a_map_on_threads_runs_each_item_once_and_keeps_their_order():
     assert sorted(calls) == list(range(40))
 
 
-def test_blas_gets_its_threads_back_after_an_error():
-    def blas_threads():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
+
+def test_blas_is_held_and_released_by_whichever_threads_come_first_and_last():
+    before, first, last = blas_threads(), numerics(), numerics()
+    with numerics():
+        pass
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(last.__enter__).result()
+        held = one.submit(blas_threads).result()
+        one.submit(first.__exit__, None, None, None).result()
+        other.submit(last.__exit__, None, None, None).result()
+    assert set(held) == {1}
+    assert blas_threads() == before
+
+
+def test_blas_gets_its_threads_back_after_an_error():
     before = blas_threads()
     with pytest.raises(ZeroDivisionError), numerics():
         assert set(blas_threads()) == {1}
