@@ -169,15 +169,16 @@ class Bound:
         return any(same_fingerprint(found, known, sizes) for known in self.model.estimator._fingerprints)
 
     @cached_property
-    def sorted_block(self) -> Block:
-        return sorted_by_group(self.block, self.model.estimator._reader.roles)
+    def rows(self) -> LocalRows:
+        """The rows in the user's columns, sorted by any groups and ready for many products."""
+        return LocalRows(sorted_by_group(self.block, self.model.estimator._reader.roles))
 
     @cached_property
     def problem(self) -> Problem:
         """The problem that the estimator solved, in the same working coordinates."""
         fit = self.model.fit
         penalties = [matrix.penalties for matrix in self.model.result.matrices]
-        return Problem.of(fit.family, LocalRows(self.sorted_block), penalties, fit.n_nodes, fit.part_combinations)
+        return Problem.of(fit.family, self.rows, penalties, fit.n_nodes, fit.part_combinations)
 
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""

@@ -130,7 +130,7 @@ def zero_inflation_test(
         bound = bound.model.on(*repeated_rows(X, y, sample_weight))
     alternative = bound.problem
     if len(matrices) == 1:
-        rows = LocalRows(_with_constant_zero_part(bound.sorted_block))
+        rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
         alternative = Problem.of(ZeroInflated(fit.family.has_alpha), rows, [matrices[0].penalties, []], fit.n_nodes)
     resampling = (n_resamples, random_state, n_jobs) if resample else None
     return _test(

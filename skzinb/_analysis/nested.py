@@ -14,13 +14,14 @@ from scipy import linalg, special
 
 from skzinb._analysis.binding import Bound, Model, numerical
 from skzinb._analysis.inference import likelihood_scale
+from skzinb._core import Array
 from skzinb._core.options import check_choice, suggestion
 from skzinb._estimators.reading import same_fingerprint
 from skzinb._report.frames import labelled_frame, number_frame
-from skzinb._solver import fitting
 from skzinb._solver.nesting import embedding, score_statistic, without_columns
 from skzinb._solver.problem import Problem
-from skzinb._solver.record import Fit
+from skzinb._solver.refit import Refits, fit_anew
+from skzinb._solver.statistics import has_deviance, residual_deviance
 from skzinb.exceptions import ConvergenceWarning, _warn
 
 _TESTS = {
@@ -37,18 +38,33 @@ _TESTS = {
 
 @dataclass(frozen=True)
 class _Fitted:
-    """A fit with its problem, or with the rows to build that from if a test needs it."""
+    """What the tests need of a fit, with its problem or the rows to build that from."""
 
     source: Problem | Bound
-    fit: Fit
+    working: Array
+    value: float
+    df: float
+    loglik: float
+    deviance: float
+
+    @classmethod
+    def of(cls, bound: Bound) -> _Fitted:
+        fit = bound.model.fit
+        deviance = np.nan if fit.deviances is None else fit.deviances.residual
+        return cls(bound, fit.working, fit.value, fit.df, fit.loglik, deviance)
+
+    @classmethod
+    def of_refit(cls, refit: Refits) -> _Fitted:
+        problem, working, value = refit.problem, refit.working[0], refit.value.item()
+        deviance = residual_deviance(problem, working, value) if has_deviance(problem) else np.nan
+        return cls(problem, working, value, refit.df.item(), refit.loglik.item(), deviance)
 
     @property
     def problem(self) -> Problem:
         return self.source.problem if isinstance(self.source, Bound) else self.source
 
     def figures(self) -> dict[str, float]:
-        deviance = np.nan if self.fit.deviances is None else self.fit.deviances.residual
-        return {"deviance": deviance, "loglik": self.fit.loglik, "aic": 2 * (self.fit.df - self.fit.loglik)}
+        return {"deviance": self.deviance, "loglik": self.loglik, "aic": 2 * (self.df - self.loglik)}
 
 
 def _choose_test(model: Model, test: str) -> tuple[str, float]:
@@ -69,12 +85,12 @@ def _choose_test(model: Model, test: str) -> tuple[str, float]:
 
 
 def _compare(small: _Fitted, large: _Fitted, test: str, scale: float, df_scale: float) -> dict[str, float]:
-    df = large.fit.df - small.fit.df
+    df = large.df - small.df
     if test == "score":
         matrix, shift = embedding(small.problem, large.problem) or (None, None)
-        statistic = score_statistic(large.problem, matrix @ small.fit.working + shift) / scale
+        statistic = score_statistic(large.problem, matrix @ small.working + shift) / scale
     else:
-        statistic = max(2 * (large.fit.value - small.fit.value), 0) / scale
+        statistic = max(2 * (large.value - small.value), 0) / scale
     if not df > 1e-6:
         return {"df": df, "statistic": np.nan, "p_value": np.nan}
     if test != "F":
@@ -125,7 +141,7 @@ def drop1(
     unwrapped = Model.of(model)
     test, scale = _choose_test(unwrapped, test)
     result, bound = unwrapped.named_result, unwrapped.on_training_rows(X, y, sample_weight)
-    fit, full = result.fit, _Fitted(bound, result.fit)
+    fit, full = result.fit, _Fitted.of(bound)
     candidates = [own for own in result.terms if own[1].factors]
     if terms is None:
         chosen = [
@@ -148,9 +164,9 @@ def drop1(
         k = unwrapped.part_index(part)
         if term.columns.stop - term.columns.start == result.matrices[k].width:
             raise ValueError(f"Dropping {term.name!r} would leave the {part} part empty. Give it an intercept.")
-        problem = without_columns(bound.problem, bound.sorted_block, term.columns, k, penalties)
-        small = _Fitted(problem, fitting.fit(problem, max_iter=unwrapped.estimator.max_iter))
-        if not small.fit.converged:
+        problem = without_columns(bound.problem, bound.rows.whole, term.columns, k, penalties)
+        small = _Fitted.of_refit(refit := fit_anew(problem, unwrapped.estimator.max_iter))
+        if not refit.converged[0]:
             _warn(f"The fit without {term.name!r} did not reach a verified maximum.", ConvergenceWarning)
         if test == "wald":
             outcome = dict(zip(("df", "statistic", "p_value"), result.term_test(columns), strict=True))
@@ -158,7 +174,7 @@ def drop1(
             outcome = _compare(small, full, test, scale, fit.df_residual)
         if test == "chi2" and fit.family.is_least_squares:
             # The exact ratio, as in R, with the variance estimated in both fits.
-            statistic = 2 * (fit.loglik - small.fit.loglik)
+            statistic = 2 * (fit.loglik - small.loglik)
             outcome |= {"statistic": statistic, "p_value": special.chdtrc(outcome["df"], statistic)}
         rows.append({"part": part, "term": term.name, **small.figures(), **outcome})
     names, labels = ("df", "deviance", "loglik", "aic", "statistic", "p_value"), ("part", "term")
@@ -202,8 +218,8 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
         bound = [own.on_training_rows(X, y, sample_weight) for _, own in unwrapped]
     except ValueError as error:
         raise ValueError(f"The models must all be fitted to the same rows, the ones given here. {error}") from None
-    fitted = [_Fitted(own, own.model.fit) for own in bound]
-    if not all(isclose(own.fit.total_weight, largest.fit.total_weight, rel_tol=1e-5) for own in fitted):
+    fitted = list(map(_Fitted.of, bound))
+    if not all(isclose(own.fit.total_weight, largest.fit.total_weight, rel_tol=1e-5) for _, own in unwrapped):
         raise ValueError("The models were fitted to different rows, or with different weights.")
     test, scale = _choose_test(largest, test)
 
@@ -220,10 +236,10 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
             continue
         contrasts = linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
         covariance = replace(model.result.covariance, combinations=None)
-        statistic, df, p_value = covariance.wald(contrasts, contrasts @ (large.fit.working - found[1]))
+        statistic, df, p_value = covariance.wald(contrasts, contrasts @ (large.working - found[1]))
         outcomes.append({"df": df, "statistic": statistic, "p_value": p_value})
     rows = [
-        {"df_residual": own.fit.df_residual, **own.figures(), "aic": model.result.aic, **outcome}
+        {"df_residual": model.fit.df_residual, **own.figures(), "aic": model.result.aic, **outcome}
         for own, (_, model), outcome in zip(fitted, unwrapped, outcomes, strict=True)
     ]
     index = pd.Index(np.array([position for position, _ in unwrapped]), name="model")

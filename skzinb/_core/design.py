@@ -114,12 +114,11 @@ class Design:
     def columns(self, into: Array | None = None) -> Array:
         """Return a new array, or fill one, with one row for each column."""
         out, slices = np.empty((self.width, self.n_rows)) if into is None else into, self._slices(self.width)
-
-        def fill(rows: slice) -> None:
-            for store, at in self.stores:
-                out[at, rows] = (store.take(rows) if len(slices) > 1 else store).columns()
-
-        list(thread_map(fill, slices, least=8))
+        if len(slices) > 1:
+            list(thread_map(lambda rows: self.take(rows).columns(out[:, rows]), slices, least=8))
+            return out
+        for store, at in self.stores:
+            out[at] = store.columns()
         return out
 
     def toarray(self) -> Array:

@@ -74,8 +74,8 @@ def inverse_of_positive(matrix: Array) -> Array | None:
         factor, failure = lapack.dpotrf(matrix.T, 1)
         if failure:
             return None
-        root = lapack.dtrtri(factor, 1)[0]
-        inverse = np.dot(root.T, root)
+        root = lapack.dtrtri(factor, 1, overwrite_c=True)[0]
+        inverse = root.T.dot(root)
     return inverse if isfinite(inverse.trace()) else None
 
 

@@ -7,7 +7,7 @@ operation sees the plain array.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,8 @@ from skzinb._core import Array
 MIN_RUN = 150
 
 
-class Structured(NDArrayOperatorsMixin, ABC):
+# Not an ABC, which would make the solver's many isinstance checks ten times slower.
+class Structured(NDArrayOperatorsMixin):
     """A symmetric matrix, or a stack of them, that is not stored entry by entry."""
 
     @abstractmethod
@@ -170,9 +171,6 @@ class LowRank(Structured):
 
 def rescaled(matrices: Any, factors: Array) -> Any:
     """Multiply each row and each column by its factor."""
-    if isinstance(matrices, Bordered):
-        border = matrices.border * factors[..., None, :] * factors[..., matrices.rest, None]
-        return Bordered(matrices.run, matrices.inner * factors[..., matrices.run] ** 2, border)
     if isinstance(matrices, LowRank):
         return LowRank(matrices.inner * factors**2, matrices.root * factors[:, None])
     return matrices * (factors[..., None, :] * factors[..., None])
@@ -187,6 +185,18 @@ def add_to_diagonal(matrices: Any, values: Array) -> Any:
     out = matrices.copy()
     out.reshape(*out.shape[:-2], -1)[..., :: out.shape[-1] + 1] += values
     return out
+
+
+def substituted(matrices: Any, at: int, slopes: Array, added: Array) -> Any:
+    """Return a stack with one row and column, outside any run, times the slopes, and ``added`` where they meet."""
+    if isinstance(matrices, Bordered):
+        rows, row = matrices.border.copy(), at - matrices.inner.shape[-1] * (at >= matrices.run.stop)
+    else:
+        rows, row = matrices.copy(), at
+    rows[:, row] *= slopes[:, None]
+    rows[:, :, at] *= slopes[:, None]
+    rows[:, row, at] += added
+    return Bordered(matrices.run, matrices.inner, rows) if isinstance(matrices, Bordered) else rows
 
 
 def concatenate(stacks: Sequence[Any]) -> Any:

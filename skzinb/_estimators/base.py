@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import isfinite
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_level, check_whole
+from skzinb._core.reductions import largest
 from skzinb._core.threads import numerics
 from skzinb._estimators.prediction import Prediction
 from skzinb._estimators.reading import Observations, Reader, Roles, fingerprint, observe
@@ -91,8 +93,9 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
                 f"{source.sample.n_rows} sample(s). Leave it out."
             )
         rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
-        problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes)
-        return reader, problem, rows.sum(fingerprint)
+        if not isfinite(largest(abs(known := rows.sum(fingerprint)))):
+            source.refuse_missing(reader)
+        return reader, Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes), known
 
     def _result_of(self, problem: Problem, fit: Fit, source: Source, reader: Reader) -> Result:
         covariance = estimate_covariance(self, problem, fit, source, reader)
@@ -257,8 +260,9 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         if is_partitioned(X):
             self._check_fitted()
             return X.map_partitions(_predict_partition, self, meta=("prediction", float))
-        with numerics():
-            return self._row_wise(self._table(X), Prediction.mean)
+        table = self._table(X)
+        with numerics(table.n_rows * len(self._result.fit.params)):
+            return self._row_wise(table, Prediction.mean)
 
     def predict_distribution(self, X: Any) -> Any:
         """Predict the distribution of y in each row.
@@ -345,8 +349,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             It prints as text and HTML; its ``table`` is a tidy DataFrame.
         """
         self._check_fitted()
-        with numerics():
-            return self._result.summary(level, exponentiate)
+        return self._result.summary(level, exponentiate)
 
     def covariance(self) -> pd.DataFrame:
         """Return the covariance of the estimates under ``cov_type``.

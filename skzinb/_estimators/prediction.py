@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.reductions import largest, smallest
 from skzinb._core.threads import row_slices
 from skzinb._families.distributions import MixedDistribution, log_probability
 from skzinb._report.covariance import Covariance, model_covariance
@@ -29,7 +30,8 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
     etas = [eta[0] for eta in block.predictors((fit.params if params is None else params)[None], offsets=False)]
     doubtful, vanishing = np.zeros(block.n_rows, bool), None
     for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges.tolist(), strict=True)):
-        if block.check is not None and not isfinite(np.add.reduce(eta)):
+        least, most = smallest(eta), largest(eta)
+        if block.check is not None and not isfinite(least + most):
             block.check()
         if k and fit.has_no_inflation:
             # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
@@ -40,8 +42,9 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
         if k and fit.family.is_mixture:
             # However small π is, the count part still allows a zero.
             low = -np.inf
-        if not (fit.family.has_log_link and len(outside := ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0])):
+        if not (fit.family.has_log_link and len(eta) and (least < low - _FAR or most > high + _FAR)):
             continue
+        outside = ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0]
         rows, values = design.take(outside), eta[outside]
         diverges = fit.undetermined_rows(k, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
         vague = model_covariance(fit).predictor_errors(rows, fit.spans[k]) > _UNDETERMINED

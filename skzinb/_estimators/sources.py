@@ -37,7 +37,10 @@ class Source(ABC):
 
     @abstractmethod
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> Rows:
-        """Return the solver's rows; for fitting, with the sampling design."""
+        """Return the solver's rows; for fitting, with the sampling design, and perhaps with missing values."""
+
+    def refuse_missing(self, reader: Reader) -> None:  # noqa: B027
+        """Name any missing or infinite value that ``rows`` let through."""
 
 
 class InMemory(Source):
@@ -55,10 +58,15 @@ class InMemory(Source):
             refuse_leak(self._y, self.seen.y, self.seen.table, matrix.variables)
         if not for_fitting:
             return LocalRows.as_built(reader.block(self.seen, checked=False))
-        block = reader.with_levels(self.sample, "cluster", "strata").block(self.seen)
+        block = reader.with_levels(self.sample, "cluster", "strata").block(self.seen, checked=False)
+        # It holds the table, which the workers of a bootstrap should not be sent.
+        block.check = None
         # The bases are in the designs now, and at a million rows their memory matters.
         self.seen.table.cache.clear()
         return LocalRows(sorted_by_group(block, self.roles))
+
+    def refuse_missing(self, reader: Reader) -> None:
+        reader.new_rows(self.seen.table)
 
     def idle_units(self, reader: Reader) -> Array | None:
         """Count, for each stratum that is analysed, the sampling units whose rows all have no weight."""

@@ -13,8 +13,9 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
+from skzinb._core.reductions import largest, smallest
 from skzinb._families.base import Derivatives
-from skzinb._families.special import largest, stirling_remainder
+from skzinb._families.special import stirling_remainder
 
 # Beyond this |log μ| the log-likelihood is linear in it (or hopeless), so exp need not go further.
 LOG_MEAN_LIMIT = 300.0
@@ -80,7 +81,7 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
     spread = alpha_y + 1
     ratio = spread * shrink
     log_ratio = np.log(ratio)
-    near_poisson = alpha.min() < _SMALL_ALPHA
+    near_poisson = smallest(alpha) < _SMALL_ALPHA
     if near_poisson or precise:
         x = alpha * u
         np.log1p(x, out=log_ratio, where=x > -0.5)

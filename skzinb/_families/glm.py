@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from skzinb._core import Array
+from skzinb._core.reductions import smallest
 from skzinb._families.base import Derivatives, Family, Predictors
 from skzinb._families.count_kernel import saturated_poisson
 from skzinb._families.links import LINKS
@@ -69,7 +70,7 @@ class PowerVariance(Linked):
 
     def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
         mean, slope, curvature = LINKS[self.link_name].jet(eta[0])
-        if self.power and not mean.min(initial=1) > 0:
+        if self.power and not smallest(mean, 1) > 0:
             mean = np.where(mean > 0, mean, np.nan)
         value, residual = self._deviance(y, mean), y - mean
         value *= -0.5
@@ -93,14 +94,14 @@ class PowerVariance(Linked):
         return {(0, 0): slope**2 / mean**self.power}
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
-        return -self.power / 2 * np.log(y) if self.power else np.zeros_like(y)
+        return -self.power / 2 * np.log(y) if self.power else np.zeros(y.shape)
 
     def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
         return mean**self.power
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
-        return (y <= 0) & (self.power > 0), rule
+        return y <= (0 if self.power else -np.inf), rule
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         return -total_weight / 2 * (np.log(2 * np.pi * deviance / total_weight) + 1)
@@ -158,7 +159,7 @@ class InverseGaussian(PowerVariance):
 
 def _saturated(successes: Array, failures: Array) -> Array | float:
     """Return the binomial log-likelihood, less its constant, at each row's own share."""
-    if not (successes * failures).max(initial=0):
+    if not np.vdot(successes, failures):
         return 0.0
     size = successes + failures
     return special.xlogy(successes, successes / size) + special.xlogy(failures, failures / size)

@@ -58,8 +58,8 @@ def _power(forward: Callable[[Array], Array], exponent: float, *, positive: bool
 
 
 def _expit_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
-    complement = special.expit(-eta)
-    return p * complement, p * complement * (complement - p)
+    slope = p * special.expit(-eta)
+    return slope, slope * (1 - 2 * p)
 
 
 def _logit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:

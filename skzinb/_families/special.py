@@ -43,11 +43,6 @@ def stirling_remainder(x: Array) -> Array:
     return out.reshape(3, *x.shape)
 
 
-def largest(values: Array) -> float:
-    """Return the maximum, or 0 if that is more, without the overhead of ``max``."""
-    return np.maximum.reduce(values, axis=None, initial=0)
-
-
 def probabilities(x: Array) -> tuple[Array, Array]:
     """Return p = expit(x) and 1 - p, from one exponential, for x up to ``LOGIT_LIMIT``."""
     p = np.exp(x)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.reductions import largest
 from skzinb._families.base import Derivatives, Predictors
 from skzinb._families.count_kernel import count_derivatives
 from skzinb._families.counts import TwoPartCount
 from skzinb._families.distributions import CountDistribution
-from skzinb._families.special import LOGIT_LIMIT, largest, logistic, probabilities
+from skzinb._families.special import LOGIT_LIMIT, logistic, probabilities
 
 
 @dataclass(frozen=True)

@@ -123,17 +123,19 @@ class Table:
 
     def kind(self, name: str) -> Kind:
         if ("kind", name) not in self.cache:
-            self.cache["kind", name] = self._container.kind(self._position(name)) or kind_of(self.series(name))
+            known = None if ("series", name) in self.cache else self._container.kind(self._position(name))
+            self.cache["kind", name] = known or kind_of(self.series(name))
         return self.cache["kind", name]
 
-    def numbers(self, name: str) -> Array:
-        """Return a column as finite floats."""
-        if ("numbers", name) not in self.cache:
+    def numbers(self, name: str, *, checked: bool = True) -> Array:
+        """Return a column as floats, which if ``checked`` are finite."""
+        if (values := self.cache.get(("numbers", name))) is None:
             subject, j = f"Column {name!r}", self._position(name)
             own = self._side_by_side(slice(j, j + 1))
             values = numbers_of(self.series(name), subject) if own is None else own.values[0]
-            self.cache["numbers", name] = check_finite(values, subject)
-        return self.cache["numbers", name]
+            if checked:
+                self.cache["numbers", name] = check_finite(values, subject)
+        return values
 
     def labels(self, name: str) -> Labels:
         """Return a column as codes. A categorical keeps its order of levels; the rest are in none."""
@@ -165,7 +167,7 @@ class Table:
         out: list[Store] = []
         for run in runs:
             if (own := self._side_by_side(run)) is None:
-                out += [Dense(self.numbers(name)[None]) for name in self.names[run]]
+                out += [Dense(self.numbers(name, checked=checked)[None]) for name in self.names[run]]
                 continue
             out.append(own)
             if checked and not _all_finite(own.values):

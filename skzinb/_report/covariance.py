@@ -102,7 +102,9 @@ def model_covariance(fit: Fit, kind: str = "model", scale: float | None = None) 
     """Return the inverse information times the scale: the family's own, or Pearson's for "quasi"."""
     estimated = fit.family.has_scale or kind == "quasi"
     scale = fit.scale if scale is None else scale
-    working = fit.bread * scale + (0 if fit.smoothing_covariance is None else fit.smoothing_covariance)
+    working = fit.bread * scale
+    if fit.smoothing_covariance is not None:
+        working = working + fit.smoothing_covariance
     description = f"quasi-likelihood, dispersion {scale:.4g}" if kind == "quasi" else "model-based"
     return _finish(fit, working, kind, fit.df_residual if estimated else np.inf, description)
 

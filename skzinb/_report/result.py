@@ -124,6 +124,7 @@ class Result:
         statistic, _, p_value = self.covariance.wald(contrasts, contrasts @ self.fit.params)
         return df, statistic, p_value
 
+    @np.errstate(all="ignore")
     def summary(self, level: float, exponentiate: bool) -> Summary:
         check_level(level)
         fit, family, covariance = self.fit, self.fit.family, self.covariance

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, groupby
+from math import isnan
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -48,15 +51,14 @@ def coefficient_table(
     exponentiate: bool,
 ) -> pd.DataFrame:
     """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
-    spread = np.array([part == "dispersion" for part in parts])
     statistics, reach = estimates / errors, covariance.critical(level) * errors * _SIDES
     columns = np.array([estimates, errors, statistics, covariance.p_values(statistics), *(estimates + reach)])
     if exponentiate:
         columns[[0, 4, 5]] = np.exp(columns[[0, 4, 5]])
         columns[1] *= columns[0]
-    if spread.any():
+    if "dispersion" in parts:
         own = np.array([estimates, errors, *np.full((2, len(parts)), np.nan), *estimates * np.exp(reach / estimates)])
-        np.copyto(columns, own, where=spread)
+        np.copyto(columns, own, where=np.array([part == "dispersion" for part in parts]))
     return labelled_frame({"part": parts, "term": terms}, columns, _NUMBER_COLUMNS)
 
 
@@ -110,27 +112,28 @@ class Summary(Report):
 
     def _page(self) -> Page:
         sections, percent = [], f"{100 * self.level:g}%"
-        for part, rows in self.shown.groupby("part", sort=False):
+        # pandas' groupby and itertuples would take several times as long as the rest.
+        for part, rows in groupby(compress(self.table.to_numpy().tolist(), ~self.in_curve), itemgetter(0)):
             header = [_heading(part), self.estimate_names.get(part, "estimate"), "std. error", self.statistic_name, "p"]
             cells = [
                 [
-                    row.term,
-                    number(row.estimate) or "not estimable",
-                    number(row.std_error),
-                    "" if np.isnan(row.statistic) else f"{row.statistic:.2f}",
-                    p_value(row.p_value),
-                    number(row.ci_low),
-                    number(row.ci_high),
+                    term,
+                    number(estimate) or "not estimable",
+                    number(error),
+                    "" if isnan(statistic) else f"{statistic:.2f}",
+                    p_value(p),
+                    number(low),
+                    number(high),
                 ]
-                for row in rows.itertuples()
+                for _, term, estimate, error, statistic, p, low, high, *_ in rows
             ]
             lines = [[*header, f"{percent} low", f"{percent} high"], *cells]
             lines = [line[:3] + line[5:] for line in lines] if part == "dispersion" else lines
             sections.append(Section(lines[0], lines[1:]))
-        if len(self.curves):
+        if self.curve_tests:
             cells = [
-                [row.term, row.part, _figure("df", row.df), number(row.statistic), p_value(row.p_value)]
-                for row in self.curves.itertuples()
+                [term, part, _figure("df", df), number(statistic), p_value(p)]
+                for part, term, df, statistic, p in self.curve_tests
             ]
             sections.append(
                 Section(["Curves", "part", "df", "F" if self.statistic_name == "t" else "chi2", "p"], cells)

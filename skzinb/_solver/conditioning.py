@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import isfinite
 
 import numpy as np
 from scipy import linalg
@@ -11,6 +12,7 @@ from scipy import linalg
 from skzinb._core import Array
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import is_positive
+from skzinb._core.reductions import largest
 from skzinb._core.structured import Bordered, add_to_diagonal
 from skzinb._solver.rows import Block, Rows
 
@@ -57,7 +59,7 @@ def _gram(part: int, combinations: Array | None, block: Block) -> Array:
 def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: float) -> Conditioned:
     """Keep the columns from left to right, dropping each that the earlier ones already span."""
     gram = rows.sum(partial(_gram, part, None)) / total_weight
-    if not np.isfinite(squares := gram.diagonal()).all():
+    if not isfinite(largest(squares := gram.diagonal())):
         raise ValueError("A column is too large to square in floating point (beyond 1e150). Change its units.")
     width = len(gram)
     matrices = [np.zeros_like(gram) for _ in penalties]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import accumulate, pairwise
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,20 @@ def finish(
     problem: Problem, solution: Solution, smoothness: Array, added: Array | None, max_iter: int, *, intercept: bool
 ) -> Fit:
     """Turn the solution of a single problem into its record."""
-    if not np.isfinite(solution.value[0]):
+    return _record(*settled(problem, solution, smoothness, max_iter), smoothness, added, intercept=intercept)
+
+
+def settled(problem: Problem, solution: Solution, smoothness: Array, max_iter: int) -> tuple[Problem, Solution]:
+    """Refuse a single problem's solution if it is none, and give a random intercept all the nodes that it needs."""
+    if not isfinite(solution.value[0]):
         raise ValueError(
             f"No coefficients were found that give every row a valid mean in this model ({problem.family.title}). "
             "Choose a link that suits y, such as the family's default or 'log', and check any offset."
         )
     if problem.n_nodes:
         penalty = total_penalty(problem, smoothness[None]) if problem.ranks else None
-        problem, solution = with_enough_nodes(problem, solution, penalty, max_iter)
-    return _record(problem, solution, smoothness, added, intercept=intercept)
+        return with_enough_nodes(problem, solution, penalty, max_iter)
+    return problem, solution
 
 
 def natural(problem: Problem, working: Array) -> Array:
@@ -146,6 +152,8 @@ def _unit_length(directions: Array, sizes: Array) -> Array:
 
 def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
     """Invert the information on the directions that the data determine; say if it is positive there."""
+    if (inverse := problem.likelihood.fixed_inverse) is not None:
+        return inverse, True
     whole = isinstance(information, np.ndarray) and not (boundary.flat.size or np.count_nonzero(boundary.at_zero))
     if whole and (inverse := inverse_of_positive(information)) is not None:
         return inverse, True

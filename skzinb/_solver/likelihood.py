@@ -11,7 +11,8 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.structured import add_to_diagonal, concatenate, rescaled, symmetric
+from skzinb._core.reductions import largest
+from skzinb._core.structured import concatenate, substituted, symmetric
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._families import Derivatives, Family
 from skzinb._solver.objective import Evaluation, Objective
@@ -19,6 +20,7 @@ from skzinb._solver.rows import TILE, Block, Rows, of_owners
 
 # If no row's predictor moves further, neither does the information, relatively.
 NEGLIGIBLE = 1e-5
+_LEAST_ALPHA, _MOST_ALPHA = 1e-50, np.sinh(50.0) ** 2
 
 
 def alpha_of(root: Array) -> Array:
@@ -72,7 +74,7 @@ class Totals:
         counts = weights = np.zeros((len(weight), 0))
         if family.is_count:
             distinct, weights = tables[0] if len(tables) == 1 else _tabulate(*map(np.hstack, zip(*tables, strict=True)))
-            skip = int(distinct[0, :1].sum() == 0)
+            skip = int(distinct.size and distinct.item(0) == 0)
             counts, weights = distinct[:, skip:], weights[:, skip:]
             constant = weights @ family.constant(counts[0])
             if len(weights) > 1:
@@ -109,8 +111,8 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
     """Return the distinct values as one row, and each problem's total weight on them."""
-    index = y.astype(np.intp) if (top := y.max(initial=0)) < 2 * y.shape[1] + 1000 else None
-    if index is not None and (index == y).all():
+    index = y.astype(np.intp) if (top := largest(y)) < 2 * y.shape[1] + 1000 else None
+    if index is not None and not np.count_nonzero(index != y):
         distinct = np.arange(top + 1.0)
     else:
         distinct, index = np.unique(y, return_inverse=True)
@@ -118,8 +120,8 @@ def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
     cells = index.reshape(y.shape) + len(distinct) * np.arange(stack)[:, None] if stack > 1 else index.reshape(y.shape)
     flat_weights = None if weights is None else np.broadcast_to(weights, cells.shape).ravel()
     table = np.bincount(cells.ravel(), flat_weights, stack * len(distinct)).reshape(stack, -1)
-    present = table.any(axis=0)
-    return distinct[None, present], table[:, present].astype(float)
+    present = np.flatnonzero(table[0] if stack == 1 else table.any(axis=0))
+    return distinct[present][None], table.take(present, axis=1).astype(float)
 
 
 def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
@@ -157,28 +159,31 @@ class Likelihood(Objective):
     ----------
     fixed_information : ndarray of shape (1, p, p) or None
         The information, where it is known to be the same at all parameters.
+    fixed_inverse : ndarray of shape (p, p) or None
+        Its inverse, unless it is bordered.
     """
 
     fixed_information: Array | None = None
+    fixed_inverse: Array | None = None
 
     def __init__(self, family: Family, rows: Rows, totals: Totals, metric: Array) -> None:
         self.family, self.rows, self.totals, self.metric = family, rows, totals, metric
         self.radius = 2.0 if family.unit_free else np.inf
+        # With many rows a negligible step comes a whole pass before the decrement vanishes.
+        self.knows_negligible = family.unit_free and totals.n_rows > 5000
         self.alpha_at = len(metric) - 1
-        self._mean_weight = float(totals.weight.max()) / totals.n_rows
+        self._mean_weight = largest(totals.weight) / totals.n_rows
 
     def unit(self, values: Array) -> Array | float:
         if self.family.has_scale and not self.family.is_count:
-            return 2 * np.abs(values) / self.totals.n_rows
+            return 2 * abs(values) / self.totals.n_rows
         return self._mean_weight
 
     def alpha(self, params: Array) -> Array | None:
         """Return α as a column, one row for each problem."""
-        return alpha_of(self._root(params))[:, None] if self.family.has_alpha else None
-
-    def _root(self, params: Array) -> Array:
-        root = params[:, self.alpha_at]
-        return np.copysign(np.minimum(np.maximum(np.abs(root), 1e-25), 50), root)
+        if not self.family.has_alpha:
+            return None
+        return np.minimum(np.maximum(alpha_of(params[:, self.alpha_at, None]), _LEAST_ALPHA), _MOST_ALPHA)
 
     def row_derivatives(self, block: Block, params: Array, owners: Array) -> Derivatives:
         """Return each row's derivatives, without its weight and without the family's ``alpha_terms``."""
@@ -215,27 +220,27 @@ class Likelihood(Objective):
         value, gradient = self._sums(params, owners, False)[:2]
         return value, gradient
 
+    def newton_steps(self, information: Array, gradient: Array) -> Array:
+        inverse = self.fixed_inverse
+        return super().newton_steps(information, gradient) if inverse is None else gradient.dot(inverse)
+
     def negligible(self, steps: Array, lengths: Array) -> Array | bool:
-        # With many rows this comes a whole pass before the decrement vanishes.
-        short = lengths < NEGLIGIBLE / 3
-        if not (self.family.unit_free and self.totals.n_rows > 5000 and short.any()):
+        if not (short := lengths < NEGLIGIBLE / 3).any():
             return False
         return short & (np.max(self.rows.sum(partial(_largest_change, steps)), axis=0) < NEGLIGIBLE)
 
     def _sums(self, params: Array, owners: Array, curved: bool) -> tuple[Array, ...]:
         value, gradient, *information = self.rows.sum(partial(self._block_sums, params, owners, curved))
-        if not self.family.has_alpha:
+        if (alpha := self.alpha(params)) is None:
             return value, gradient, *information
-        at, root = self.alpha_at, self._root(params)
-        alpha = alpha_of(root)
-        terms = self.family.alpha_terms(of_owners(self.totals.counts, owners), alpha[:, None])
+        terms = self.family.alpha_terms(of_owners(self.totals.counts, owners), alpha)
         extra, score, curvature = np.vecdot(np.array(terms), of_owners(self.totals.count_weights, owners))
+        at, inverse = self.alpha_at, 1 / alpha[:, 0]
         score += gradient[:, at]
         # The chain rule from log α to τ.
-        slopes, added = np.ones(gradient.shape), np.zeros(gradient.shape)
-        slopes[:, at] = slope = 2 / np.tanh(root)
-        gradient[:, at], added[:, at] = score * slope, curvature * slope**2 + 2 * score / alpha
-        return value + extra, gradient, *(add_to_diagonal(rescaled(own, slopes), added) for own in information)
+        slope = np.copysign(2 * np.sqrt(1 + inverse), params[:, at])
+        gradient[:, at], added = score * slope, curvature * slope * slope + 2 * score * inverse
+        return value + extra, gradient, *[substituted(own, at, slope, added) for own in information]
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker is sent its own block, never all the rows.

@@ -7,6 +7,7 @@ Every array of starts has the shape (problems, starts, p).
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,28 +104,33 @@ class WideStarts(MixtureStarts):
         self.centre = block.designs[1].transpose_dot(self.shares[None])[0] @ self.whitener
         points = (block.designs[1].dot(self.whitener.T) - self.centre[:, None]).astype(np.float32)
         self.zeros, self.positives = points[:, zero][:, order], points[:, ~zero]
+        self.appeal = ((self.surprise * (self.zeros**2).sum(axis=0)).astype(float) + 1e-30).cumsum()
 
     def _unit(self, directions: Array) -> Array:
-        directions = directions - np.outer(directions @ self.centre, self.centre) * (self.centre @ self.centre > 0.999)
-        length = np.linalg.norm(directions, axis=1, keepdims=True)
-        return (directions / length)[length[:, 0] > 1e-5].astype(np.float32)
+        length = np.sqrt(np.einsum("ij,ij->i", directions, directions))
+        return (directions / length[:, None]).compress(length > 1e-5, axis=0)
 
+    def _slopes(self, coefficients: Array) -> Array:
+        """Return the unit directions of rows of coefficients, less any level."""
+        directions = coefficients @ self.problem.parts[1].gram @ self.whitener
+        directions -= np.outer(directions @ self.centre, self.centre) * (self.centre @ self.centre > 0.999)
+        return self._unit(directions).astype(np.float32)
+
+    @cached_property
     def _columns(self) -> Array:
-        own = self._unit(self.problem.parts[1].gram @ self.whitener)
+        own = self._slopes(np.eye(len(self.centre)))
         return np.vstack([own, -own])
 
     def _toward_zeros(self, count: int) -> Array:
         """Return directions that point at one, two or three surprising and outlying zeros."""
-        appeal = (self.surprise * (self.zeros**2).sum(axis=0)).astype(float) + 1e-30
-        picks = self.rng.choice(len(appeal), (3, count), p=appeal / appeal.sum())
-        mix = self.rng.random((3, count, 1)) * (np.arange(3)[:, None] <= np.arange(count) % 3)[..., None]
-        return self._unit((self.zeros.T[picks] * mix).sum(axis=0))
+        picks = self.appeal.searchsorted(self.rng.random((3, count)) * self.appeal[-1])
+        mix = self.rng.random((3, count), np.float32) * (np.arange(3)[:, None] <= np.arange(count) % 3)
+        return self._unit((self.zeros.take(picks, axis=1) * mix).sum(axis=1).T)
 
     def _gain(self, directions: Array, softness: float) -> Array:
-        beyond = directions @ self.zeros
-        beyond -= (directions @ self.positives).max(axis=1, keepdims=True)
-        beyond *= np.float32(1 / softness)
-        return np.clip(beyond, -1, 0, out=beyond) @ self.surprise + self.surprise.sum()
+        beyond = self.zeros.T @ directions.T
+        beyond -= (self.positives.T @ directions.T).max(axis=0)
+        return self.surprise @ beyond.clip(-softness, 0, out=beyond)
 
     def _best(self, directions: Array, softness: float, count: int, likeness: float) -> Array:
         ranked = directions[np.argsort(-self._gain(directions, softness), kind="stable")]
@@ -138,9 +144,10 @@ class WideStarts(MixtureStarts):
         """Screen directions, then refine the best by ever smaller random moves."""
         tries = int(np.clip(60_000 / self.block.n_rows, 10, 40)) * count
         if len(self.centre) <= 2:
-            return self._best(self._columns(), 0.5, count, 0.9)
-        planes = self._best(np.vstack([self._columns(), self._toward_zeros(tries)]), 0.5, count, 0.9)
-        for size in (0.5, 0.3, 0.15, 0.08):
+            return self._best(self._columns, 0.5, count, 0.9)
+        planes = self._best(np.vstack([self._columns, self._toward_zeros(tries)]), 0.5, count, 0.9)
+        # With two slopes the directions are a circle, which the first draws already cover.
+        for size in (0.5, 0.3, 0.15, 0.08) if len(self.centre) > 3 else (0.08,):
             moves = self._toward_zeros(tries)
             moves *= self.rng.normal(0, size, (len(moves), 1))
             planes = np.vstack([planes, self._unit(planes[np.arange(len(moves)) % len(planes)] + moves)])
@@ -156,15 +163,19 @@ class WideStarts(MixtureStarts):
 
     def many(self, count: int) -> Array:
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
-        planes = self._planes(count)
-        others = self._best(np.vstack([self._columns(), self._toward_zeros(count // 2)]), 1.0, count, 0.99)
+        self.tried = planes = self._planes(count)
+        others = self._best(np.vstack([self._columns, self._toward_zeros(count // 2)]), 1.0, count, 0.99)
         return np.hstack(
             [self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)]
         )
 
     def around(self, params: Array, count: int) -> Array:
-        """Return starts near a steep fit, whose neighbours differ by a few zeros."""
-        direction = self._unit((params[self.problem.spans[1]] @ self.problem.parts[1].gram @ self.whitener)[None])
+        """Return starts near a steep fit, whose neighbours differ by a few zeros, and on planes not yet tried."""
+        direction = self._slopes(params[None, self.problem.spans[1]])
         moves = self._toward_zeros(count)
-        near = self._unit(direction + moves * self.rng.normal(0, 0.4, (len(moves), 1))) if len(direction) else moves
-        return np.hstack([self._ramps(self._planes(count), 15, 0.99), self._ramps(near, 10, 0.98)])
+        lengths = 0.4 * self.rng.standard_normal((len(moves), 1), np.float32)
+        near = self._unit(direction + lengths * moves) if len(direction) else moves
+        planes = self._planes(count)
+        planes = planes[(planes @ self.tried.T).max(axis=1) < 0.98]
+        self.tried = np.vstack([self.tried, planes])
+        return np.hstack([self._ramps(planes, 15, 0.99), self._ramps(near, 10, 0.98)])

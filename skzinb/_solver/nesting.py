@@ -29,7 +29,8 @@ def without_columns(
         for own in penalties[part]
         if not columns.start <= own.columns.start < columns.stop
     ]
-    return Problem.of(problem.family, LocalRows(replace(block, designs=tuple(designs))), penalties, problem.n_nodes)
+    rows = LocalRows(replace(block, designs=tuple(designs)))
+    return Problem.of(problem.family, rows, penalties, problem.n_nodes, totals=problem.totals)
 
 
 def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:

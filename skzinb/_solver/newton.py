@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import solve_positive
+from skzinb._core.stores import Index
 from skzinb._solver.objective import Objective
 
 TOLERANCE = 1e-10
@@ -63,124 +64,109 @@ def maximise(
     value, gradient, information = objective.evaluate(params, owners)
     running = np.isfinite(value + information.sum(axis=(1, 2)))
     value[~running] = -np.inf
-    converged, exact, n_iter = np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, int)
-    step, length, decrement = np.zeros(params.shape), np.zeros(size), np.zeros(size)
+    converged, exact, n_iter = np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, int) + 1
+    step, length, decrement, reached = np.zeros(params.shape), np.zeros(size), np.zeros(size), np.zeros(size)
     unit, radius = length + objective.unit(value), length + objective.radius
     # Which starts have a new point, and by how much their next steps are to be stretched.
     moved, stretch = running.copy(), None
 
     for iteration in range(1, max_iter + 2):
-        if (at := _members(moved)) is not None:
-            curvature = information[at]
-            found = _steps(objective, gradient[at], curvature, radius[at], unit[at])
-            step[at], length[at], decrement[at], exact[at] = found
-            arrived = _arrived(objective, params[at], curvature, found, unit[at], tolerance)
-            if np.count_nonzero(arrived):
-                converged[at], running[at] = arrived, ~arrived
+        if members := _members(moved):
+            stack, at = members
+            step[stack] = objective.newton_steps(information[stack], gradient[stack])
+            newton = step[at]
+            length[at] = abs(np.vecdot(newton @ objective.metric, newton)) ** 0.5
+            decrement[at], exact[at] = np.vecdot(newton, gradient[at]), length[at] <= radius[at]
+            if (rest := (moved > exact).nonzero()[0]).size:
+                damped = _damped_steps(objective, gradient[rest], information[rest], radius[rest], unit[rest])
+                step[rest], length[rest], decrement[rest] = damped
+            converged[at] = _nothing_to_gain(params[at], information[at], decrement[at], tolerance * unit[at])
+            if (
+                objective.knows_negligible
+                and (close := (moved & exact & (decrement < _CLOSE * unit)) > converged).any()
+            ):
+                converged[close] = objective.negligible(step[close], length[close])
+            if np.count_nonzero(converged[stack]):
+                running[at] = ~converged[at]
                 # The last step is free, and squares the error.
-                if (last := _members(moved & converged & exact)) is not None:
-                    params[last] += step[last]
-                    value[last] += decrement[last] / 2
+                if last := _members(moved & converged & exact):
+                    params[last[1]] += step[last[1]]
+                    value[last[1]] += decrement[last[1]] / 2
             if rivals > 1:
-                _stop_losers(objective, rivals, params + step, value, decrement, information, exact, running)
-        if iteration > max_iter or (at := _members(running)) is None:
+                running &= ~_losers(objective.metric, rivals, params + step, value, decrement, exact)
+        if iteration > max_iter or not (members := _members(running)):
             break
 
+        stack, at = members
         n_iter[at] = iteration
-        trial = params[at] + (step[at] if stretch is None else step[at] * stretch[at, None])
-        new_value, new_gradient, new_information = objective.evaluate(trial, owners[at])
-        rise = new_value - value[at] + 0 * new_information.sum(axis=(1, 2))
-        better = rise >= -objective.noise * unit[at] - 1e-13 * np.abs(value[at])
+        trial = params[stack] + (step[stack] if stretch is None else step[stack] * stretch[stack, None])
+        new_value, new_gradient, new_information = objective.evaluate(trial, owners[stack])
+        reached[stack] = new_value + 0 * new_information.sum(axis=(1, 2))
         moved = running.copy()
-        if np.count_nonzero(better) < len(better):
-            moved[at] = better
-            failed = (running & ~moved & (stretch is None or stretch == 1)).nonzero()[0]
+        moved[at] = reached[at] - value[at] >= -objective.noise * unit[at] - 1e-13 * abs(value[at])
+        if np.count_nonzero(better := moved[stack]) < len(better):
+            failed = ((running > moved) & (stretch is None or stretch == 1)).nonzero()[0]
             step[failed] *= 0.3
             radius[failed] = length[failed] = length[failed] * 0.3
             exact[failed] = False
             stalled = failed[np.vecdot(step[failed], gradient[failed]) < 1e-3 * TOLERANCE * unit[failed]]
             running[stalled] = False
             converged[stalled] = decrement[stalled] < _STALLED_TOLERANCE * unit[stalled]
-            at, trial, rise = moved.nonzero()[0], trial[better], rise[better]
-            new_value, new_gradient, new_information = new_value[better], new_gradient[better], new_information[better]
+            stack = at = moved.nonzero()[0]
+            trial, new_gradient, new_information = trial[better], new_gradient[better], new_information[better]
 
         # On an exponential tail a Newton step gains 1 - 1/e of the decrement, not half of it, and
         # would take twenty more like it. That is a coefficient on its way to a boundary: stride.
-        tail, before, stretch = np.abs(rise / decrement[at] - 0.64) < 0.04, stretch, None
+        tail, before, stretch = abs((reached[at] - value[at]) / decrement[at] - 0.64) < 0.04, stretch, None
         if np.count_nonzero(tail):
             tail &= exact[at] & (before is None or before[at] == 1)
             stretch = np.ones(size)
             stretch[at] = np.where(tail, np.where(decrement[at] < 0.05 * unit[at], 7, 2.5), 1)
         radius[at] = np.maximum(radius[at], 2.5 * length[at])
-        params[at], value[at], unit[at] = trial, new_value, objective.unit(new_value)
-        gradient[at], information[at] = new_gradient, new_information
+        value[at], unit[at] = reached[at], objective.unit(reached[at])
+        params[stack], gradient[stack], information[stack] = trial, new_gradient, new_information
 
-    return Solution(params, value, information, converged, np.maximum(n_iter, 1))
-
-
-def _members(chosen: Array) -> slice | Array | None:
-    """Return the index of the chosen starts: None for none, and for all a slice, which gathers nothing."""
-    count = np.count_nonzero(chosen)
-    return None if not count else slice(None) if count == len(chosen) else chosen.nonzero()[0]
+    return Solution(params, value, information, converged, n_iter)
 
 
-def _arrived(
-    objective: Objective, params: Array, information: Array, steps: tuple[Array, ...], unit: Array, tolerance: float
-) -> Array:
-    """Say which climbs have no more to gain than the tolerance or rounding, or only a negligible step."""
-    step, length, decrement, exact = steps
-    arrived = decrement <= tolerance * unit
-    if np.count_nonzero(arrived) < len(arrived):
-        arrived |= decrement <= 1e-26 * np.vecdot(params * params, np.abs(information.diagonal(axis1=1, axis2=2)))
-        if np.count_nonzero(close := (decrement < _CLOSE * unit) > arrived):
-            arrived |= close & exact & objective.negligible(step, length)
-    return arrived
+def _members(chosen: Array) -> tuple[Index, Any] | None:
+    """Index the chosen starts, if any: as a stack, and for arithmetic on their own figures.
+
+    For a lone start the second index gives scalars, whose arithmetic takes a tenth of the time.
+    """
+    if len(found := chosen.nonzero()[0]) == 1:
+        return slice(at := found.item(), at + 1), at
+    index = slice(None) if len(found) == len(chosen) else found
+    return (index, index) if len(found) else None
 
 
-def _steps(
+def _nothing_to_gain(params: Array, information: Array, decrement: Array, tolerance: Array) -> Array:
+    """Say which decrements are within the tolerance, or within the rounding of the parameters."""
+    rounding = 1e-26 * np.vecdot(params * params, abs(information.diagonal(axis1=-2, axis2=-1)))
+    return (decrement <= tolerance) | (decrement <= rounding)
+
+
+def _damped_steps(
     objective: Objective, gradient: Array, information: Array, radius: Array, unit: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return the steps, their lengths, the decrements, and which steps are plain Newton ones."""
-    step = solve_positive(information, gradient[..., None])[..., 0]
-    length = np.sqrt(np.abs(np.vecdot(step @ objective.metric, step)))
-    decrement = np.vecdot(step, gradient)
-    exact = length <= radius
-    if np.count_nonzero(exact) == len(exact):
-        return step, length, decrement, exact
-
-    # Elsewhere work along the eigenvectors: climb each as if it curved down, but only so far.
-    rest = ~exact
-    axes = objective.axes(information[rest])
-    curvature, slope = axes.curvature, axes.slopes(gradient[rest])
-    flat = 1e-14 * np.abs(curvature).max(axis=1, keepdims=True) + 1e-200
-    reach = np.abs(slope) / np.maximum(np.abs(curvature), flat)
+) -> tuple[Array, Array, Array]:
+    """Climb each eigenvector as if it curved down, but only so far. Return the steps, lengths and decrements."""
+    axes, limit, unit = objective.axes(information), radius[:, None], unit[:, None]
+    slope, bend = axes.slopes(gradient), abs(axes.curvature)
+    flat, steepness = 1e-14 * bend.max(axis=1, keepdims=True) + 1e-200, abs(slope)
     # A saddle has no slope to follow, so push off it.
-    upward = curvature < -1e3 * flat - 1e-6 * unit[rest, None]
-    limit = radius[rest, None]
-    reach = np.maximum(reach, upward * np.minimum(0.1, 0.1 * np.sqrt(unit[rest, None] / np.abs(curvature))))
-    horizon = np.minimum(reach, np.maximum(limit, objective.radius))
-    decrement[rest] = (horizon * (np.abs(slope) - upward * curvature * horizon)).sum(axis=1)
-    move = np.copysign(np.minimum(reach, limit), slope)
-    step[rest] = axes.step(move)
-    length[rest] = np.abs(move).max(axis=1)
-    return step, length, decrement, exact
+    upward = axes.curvature < -1e3 * flat - 1e-6 * unit
+    reach = np.maximum(steepness / np.maximum(bend, flat), upward * 0.1 * np.sqrt(np.minimum(1, unit / bend)))
+    horizon, move = np.minimum(reach, np.maximum(limit, objective.radius)), np.minimum(reach, limit)
+    decrement = np.vecdot(horizon, steepness + upward * bend * horizon)
+    return axes.step(np.copysign(move, slope)), move.max(axis=1), decrement
 
 
-def _stop_losers(
-    objective: Objective,
-    rivals: int,
-    targets: Array,
-    value: Array,
-    decrement: Array,
-    information: Array,
-    exact: Array,
-    running: Array,
-) -> None:
-    """Stop the starts that aim where their leader aims, and those that have levelled off below it."""
+def _losers(metric: Array, rivals: int, targets: Array, value: Array, decrement: Array, exact: Array) -> Array:
+    """Say which starts aim where their leader aims, or have levelled off below it."""
     values = value.reshape(-1, rivals)
     leader = values.argmax(axis=1) + np.arange(0, len(value), rivals)
-    apart = targets.reshape(len(leader), rivals, -1) - targets[leader, None]
-    same = (np.vecdot(apart @ information[leader], apart) < 1) & (np.vecdot(apart @ objective.metric, apart) < 0.1)
     behind = (value[leader, None] - values).ravel()
-    same = (same & exact[leader, None]).ravel() & exact & running & (behind > 0)
-    running &= ~same & ~(decrement < 3e-3 * np.clip(behind, 0.03 * (behind > 0), 30))
+    apart = (targets.reshape(len(leader), rivals, -1) - targets[leader, None]).reshape(targets.shape)
+    # Where the surface is not a plain hilltop, the decrement says less about what is left to gain.
+    level = decrement < np.where(exact, 0.1, 0.01) * np.minimum(behind, 30) + 1e-4
+    return (level | (np.vecdot(apart @ metric, apart) < 1)) & (behind > 0)

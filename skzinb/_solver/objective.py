@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import Axes, principal_axes, whiten
+from skzinb._core.linalg import Axes, principal_axes, solve_positive, whiten
 from skzinb._core.structured import Bordered
 from skzinb._solver.rows import of_owners
 
@@ -28,11 +28,14 @@ class Objective(ABC):
         The longest first step.
     noise : float
         How far a value may be off, in units.
+    knows_negligible : bool
+        Whether ``negligible`` is worth asking.
     """
 
     metric: Array
     radius: float = 2.0
     noise: float = 1e-9
+    knows_negligible: bool = False
 
     @abstractmethod
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
@@ -41,6 +44,10 @@ class Objective(ABC):
     def slopes(self, params: Array, owners: Array) -> tuple[Array, Array]:
         """Return the values and gradients alone, which may be much less work."""
         return self.evaluate(params, owners)[:2]
+
+    def newton_steps(self, information: Array, gradient: Array) -> Array:
+        """Return the plain steps, which are NaN where the information is not positive definite."""
+        return solve_positive(information, gradient[..., None])[..., 0]
 
     def negligible(self, steps: Array, lengths: Array) -> Array | bool:
         """Say which Newton steps, of these lengths, are known to be too small to change the information."""
@@ -76,7 +83,7 @@ class Penalised(Modified):
 
     def __init__(self, inner: Objective, penalty: Array) -> None:
         super().__init__(inner, inner.metric)
-        self.penalty = penalty
+        self.penalty, self.knows_negligible = penalty, inner.knows_negligible
 
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
         value, gradient, information = self.inner.evaluate(params, owners)

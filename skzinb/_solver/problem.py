@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
-from skzinb._core.linalg import block_diagonal
+from skzinb._core.linalg import block_diagonal, inverse_of_positive
+from skzinb._core.stores.base import cached_property
 from skzinb._core.structured import symmetric
 from skzinb._families import Family
 from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
@@ -54,9 +55,10 @@ class Problem:
         penalties: Sequence[list[Penalty]],
         n_nodes: int = 0,
         known: Sequence[Array | None] | None = None,
+        totals: Totals | None = None,
     ) -> Problem:
         """Condition the designs. ``penalties`` has a list for each part; ``known`` are a fit's combinations."""
-        totals = Totals.of(family, rows)
+        totals = totals or Totals.of(family, rows)
         parts = tuple(condition(rows, part, own, totals.weight[0]) for part, own in enumerate(penalties))
         if known is not None:
             # Rows in another order round differently, and the earlier fit's parameters must still apply.
@@ -77,6 +79,11 @@ class Problem:
     def recombine(self, block: Block) -> Block:
         """Turn the user's columns into the working ones."""
         return _recombine([part.combinations for part in self.parts], block)
+
+    @property
+    def knows_gram(self) -> bool:
+        """Whether each part's ``gram`` is just the mean cross-products of these rows."""
+        return self.as_conditioned and not self.ranks
 
     @property
     def n_problems(self) -> int:
@@ -110,12 +117,16 @@ class Problem:
         if self.n_nodes:
             return GroupedLikelihood(self.family, self.rows, self.totals, metric, self.n_nodes)
         likelihood = Likelihood(self.family, self.rows, self.totals, metric)
-        if self.family.is_linear and self.as_conditioned and not self.ranks:
-            likelihood.fixed_information = metric[None] * self.totals.weight[0]
+        if self.family.is_linear and self.knows_gram:
+            likelihood.fixed_information = information = metric[None] * self.totals.weight[0]
+            if isinstance(information, np.ndarray):
+                likelihood.fixed_inverse = inverse_of_positive(information[0])
         return likelihood
 
     @cached_property
     def metric_of_coefficients(self) -> Array:
+        if len(self.parts) == 1:
+            return self.parts[0].gram
         return symmetric(
             self.n_coefficients, [(at, at, own.gram) for at, own in zip(self.spans, self.parts, strict=True)]
         )

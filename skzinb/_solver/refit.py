@@ -10,12 +10,13 @@ from scipy import linalg
 
 from skzinb._core import Array
 from skzinb._core.linalg import solve_positive
-from skzinb._solver.fitting import loglik_of, natural, natural_slopes
+from skzinb._solver.climbing import compete
+from skzinb._solver.fitting import loglik_of, natural, natural_slopes, settled, solve
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution, maximise
 from skzinb._solver.objective import Objective, Penalised, Restricted
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
-from skzinb._solver.search import compete, find_maximum
+from skzinb._solver.search import find_maximum
 from skzinb._solver.smoothing import smooth, total_penalty
 from skzinb._solver.statistics import pearson_sum
 
@@ -103,6 +104,13 @@ def search(stack: Problem, smoothness: Array, tolerance: float = TOLERANCE) -> R
     """Fit every problem of a stack from scratch, with the starts that a first fit gets and fixed smoothing."""
     penalty = total_penalty(stack, smoothness[None, : len(stack.ranks)]) if stack.ranks else None
     return Refits(stack, find_maximum(stack, penalty, tolerance, MAX_ITER), penalty)
+
+
+def fit_anew(problem: Problem, max_iter: int) -> Refits:
+    """Fit one problem as an estimator would, without the examination that only its record needs."""
+    solution, smoothness, added = solve(problem, max_iter, None)
+    problem, solution = settled(problem, solution, smoothness[0], max_iter)
+    return Refits(problem, solution, total_penalty(problem, smoothness) if problem.ranks else None, added)
 
 
 def objective_of(problem: Problem, fit: Fit) -> Objective:

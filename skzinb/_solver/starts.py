@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,11 @@ def _rate(problem: Problem) -> Array:
     return (totals.response + nudge) / (totals.size + (0 if problem.family.is_count else 2 * nudge))
 
 
-def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, block: Block) -> tuple[Array, Array, Array]:
-    """Return the normal equations of a scoring step and, from given coefficients, two moments for α."""
+def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even: bool, block: Block) -> tuple[Any, ...]:
+    """Return the normal equations of a scoring step and, from given coefficients, two moments for α.
+
+    An ``even`` step gives the rows no weights but their own, so that its matrix is known already.
+    """
     design, offset = block.designs[0], 0 if block.offsets[0] is None else block.offsets[0]
     moments = np.zeros(2)
     if coefficients is None:
@@ -60,8 +64,11 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, block
     else:
         slope = family.inverse_link(eta)[1] * block.filled(block.trials)
         weights, residual = slope**2 / family.variance([eta], mean, None, block.trials), (block.y - mean) / slope
+    target = eta - offset + residual
+    if even:
+        return 0, design.transpose_dot(_weighted(block, target)), moments
     weights = _weighted(block, weights)
-    return design.cross(design, weights), design.transpose_dot(weights * (eta - offset + residual)), moments
+    return design.cross(design, weights), design.transpose_dot(weights * target), moments
 
 
 def first_guess(problem: Problem, penalty: Array | None) -> Array:
@@ -75,10 +82,12 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
         return params
     rate = _rate(problem)
     for step in range(3 if family.has_alpha or len(family.parts) > 1 else 1):
-        sums = partial(_scoring_sums, family, rate, params[:, span] if step else None)
+        # On a log or logit scale the first weights hardly differ, unless the rows' sizes do.
+        even = not step and family.unit_free and problem.knows_gram and totals.size[0] == totals.weight[0]
+        sums = partial(_scoring_sums, family, rate, params[:, span] if step else None, even)
         matrix, target, (excess, size) = problem.rows.sum(sums)
         if family.unit_free:
-            matrix += gram * (1e-10 * totals.weight[:, None, None])
+            matrix += gram * ((1 if even else 1e-10) * totals.weight[:, None, None])
         if penalty is not None:
             matrix += penalty[:, span, span]
         found = solve_positive(matrix, target[..., None])[..., 0]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.reductions import largest, smallest
 from skzinb._families import Family
 from skzinb._solver.boundary import row_information
 from skzinb._solver.likelihood import Likelihood, information_of
@@ -91,26 +92,39 @@ class Examination:
     information: Array | None
 
 
+def has_deviance(problem: Problem) -> bool:
+    """Say whether the model is a GLM, which a saturated one bounds."""
+    return len(problem.parts) == 1 and not problem.n_nodes
+
+
+def residual_deviance(problem: Problem, working: Array, value: float) -> float:
+    """Return a GLM's deviance, given its unpenalised objective."""
+    family, totals = problem.family, problem.totals
+    if family.has_alpha:
+        terms = family.alpha_terms(totals.counts, problem.likelihood.alpha(working[None]))[0]
+        value -= float(np.vecdot(terms, totals.count_weights)[0])
+    return max(-2 * value, 0.0)
+
+
 def examine(problem: Problem, working: Array, value: float, threshold: float, *, intercept: bool) -> Examination:
     """Examine one fit. ``value`` is its unpenalised objective, and ``threshold`` its boundary's."""
     family, totals, level = problem.family, problem.totals, None
-    if len(family.parts) == 1 and not problem.n_nodes:
+    if has_deviance(problem):
         level = family.link(totals.response / totals.size)[:, None] if intercept else np.zeros((1, 1))
     extremes, *sums = problem.rows.sum(partial(_block_examination, problem.likelihood, working, threshold, level))
-    extremes = np.array(extremes)
-    ranges = np.array([extremes[..., 0].min(axis=0), extremes[..., 1].max(axis=0)]).T
-    at_limit = extremes[..., 2:].sum(axis=0).astype(int)
+    by_part = [list(zip(*part, strict=True)) for part in zip(*extremes, strict=True)]
+    ranges = np.array([(min(low), max(high)) for low, high, _, _ in by_part])
+    at_limit = np.array([(sum(below), sum(above)) for _, _, below, above in by_part])
     if level is None:
         return Examination(ranges, at_limit, None, None)
     (pearson,), (null,), *information = sums
-    alpha = problem.likelihood.alpha(working[None])
-    if family.has_alpha:
-        value -= float(np.vecdot(family.alpha_terms(totals.counts, alpha)[0], totals.count_weights)[0])
     if not isfinite(level.item()):
         null = 0
     elif intercept and totals.has_offset:
-        null = -2 * maximise(_NullModel(problem, alpha), level, tolerance=1e-6).value[0]
-    deviances = Deviances(max(-2 * value, 0.0), float(null), float(pearson))
+        null = (
+            -2 * maximise(_NullModel(problem, problem.likelihood.alpha(working[None])), level, tolerance=1e-6).value[0]
+        )
+    deviances = Deviances(residual_deviance(problem, working, value), float(null), float(pearson))
     return Examination(ranges, at_limit, deviances, information[0][0] if information else None)
 
 
@@ -126,7 +140,7 @@ def _block_examination(
         # A zero may be structural, so only a positive count vouches for a high mean.
         high = own.compress(block.y[0] > 0) if k == 0 and len(eta) > 1 else determined
         at_limit = (0, 0) if size is None else np.bincount(own[size <= threshold] > 0, minlength=2)
-        extremes.append([determined.min(initial=np.inf), high.max(initial=-np.inf), *at_limit])
+        extremes.append([smallest(determined, np.inf), largest(high, -np.inf), *at_limit])
     if level is None:
         return ([extremes],)
     alpha = likelihood.alpha(working[None])

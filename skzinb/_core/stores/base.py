@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -30,11 +30,12 @@ else:
 
 def as_slice(positions: Array) -> Index:
     """Return consecutive positions as a slice, which NumPy reads without gathering."""
-    consecutive = len(positions) and (positions[1:] - positions[:-1] == 1).all()
-    return slice(int(positions[0]), int(positions[-1]) + 1) if consecutive else positions
+    consecutive = len(positions) and not np.count_nonzero(positions[1:] - positions[:-1] - 1)
+    return slice(positions.item(0), positions.item(-1) + 1) if consecutive else positions
 
 
-class Store(WithoutCaches, ABC):
+# Not an ABC, which would slow each isinstance check in a product.
+class Store(WithoutCaches):
     """Some columns of a design. Of two stores, the one of higher ``rank`` forms their products."""
 
     rank: ClassVar[int]

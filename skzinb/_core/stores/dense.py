@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.reductions import smallest
 from skzinb._core.stores.base import Index, Store, as_slice, cached_property
 
-# Column products pay once several problems share them, and only while they fit in cache.
+# Column products pay if they are few, or once several problems share them while they fit in cache.
 _MIN_STACK_FOR_PRODUCTS = 6
-_MAX_PRODUCT_CELLS = 3_000_000
-_MIN_WIDTH_FOR_SYRK = 16
+_FEW_PRODUCT_CELLS, _MAX_PRODUCT_CELLS = 100_000, 3_000_000
+# Under this width, and over these rows, a column at a time is quicker than one matrix product.
+_MIN_WIDTH_FOR_SYRK, _MIN_ROWS_BY_COLUMN = 16, 4000
 # Dense columns that are this many are worth products of their own, so they stay in the user's array.
 _MIN_WIDTH_TO_BORROW = 40
 
 
 def _product(left: Array, right: Array) -> Array:
     # matmul keeps the GIL when its result is small, however long the sums; dot copies a strided view.
-    return np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
+    return left.dot(right) if left.flags.forc and right.flags.forc else left @ right
 
 
 @dataclass(eq=False)
@@ -68,60 +70,70 @@ class Dense(Store):
     def cross(self, other: Dense, weights: Array | None) -> Array:
         left, right = self.values, other.values
         if weights is None:
-            return (
-                self._gram.copy()
-                if other is self and len(left) < _MIN_WIDTH_TO_BORROW
-                else _product(left, right.T)[None]
-            )
+            keep = other is self and len(left) < _MIN_WIDTH_TO_BORROW
+            return (self._gram.copy() if keep else self._one_cross(other, None))[None]
         if len(weights) == 1:
             if other is self and weights[0, 0] == weights[0, -1] and np.ptp(weights) == 0:
                 # A Gamma model with a log link has such weights.
                 return self.cross(self, None) * weights[0, 0]
-            return self._weighted_cross(other, weights[0])[None]
+            return self._one_cross(other, weights[0])[None]
         # A store that held itself would outlive its last use.
         key = None if other is self else other
-        worthwhile = key in self._products or len(weights) >= _MIN_STACK_FOR_PRODUCTS
-        if not worthwhile or left.size * len(right) > _MAX_PRODUCT_CELLS:
-            return np.array([self._weighted_cross(other, w) for w in weights])
+        # Not whether they are cached: that, and so the rounding, would depend on how threads interleave.
+        if left.size * len(right) > (
+            _MAX_PRODUCT_CELLS if len(weights) >= _MIN_STACK_FOR_PRODUCTS else _FEW_PRODUCT_CELLS
+        ):
+            return np.array([self._one_cross(other, w) for w in weights])
         if key not in self._products:
             self._products[key] = self._column_products(other)
-        rows, columns, products = self._products[key]
-        out = np.zeros((len(weights), len(left), len(right)))
-        out[:, rows, columns] = sums = weights @ products.T
-        if other is self:
-            out[:, columns, rows] = sums
-        return out
+        cells, products = self._products[key]
+        return (weights @ products.T).take(cells, axis=1)
 
-    def _weighted_cross(self, other: Dense, w: Array) -> Array:
+    def _one_cross(self, other: Dense, w: Array | None) -> Array:
         left, right = self.values, other.values
-        if other is not self or len(left) < _MIN_WIDTH_FOR_SYRK or len(w) < 500:
-            return _product(left, (right * w).T) if len(right) <= len(left) else _product(left * w, right.T)
+        if len(left) < len(right):
+            return other._one_cross(self, w).T
+        narrow = len(right) < (_MIN_WIDTH_FOR_SYRK if other is self else 4)
+        if narrow and left.shape[1] >= _MIN_ROWS_BY_COLUMN and left.flags.c_contiguous:
+            out = np.empty((len(left), len(right)))
+            for j, column in enumerate(right):
+                first = j if other is self else 0
+                out[first:, j] = sums = left[first:].dot(column if w is None else column * w)
+                if other is self:
+                    out[j, first:] = sums
+            return out
+        if w is None or other is not self or narrow or len(w) < 500:
+            return _product(left, (right if w is None else right * w).T)
         # A product with its own transpose is half the work.
         root = left * np.sqrt(np.abs(w))
         out = np.dot(root, root.T)
-        if w.min() < 0:
+        if smallest(w) < 0:
             root = Dense(root).take(np.flatnonzero(w < 0)).values
             out -= 2 * np.dot(root, root.T)
         return out
 
     @cached_property
     def _gram(self) -> Array:
-        return _product(self.values, self.values.T)[None]
+        return self._one_cross(self, None)
 
     @cached_property
-    def _products(self) -> dict[Dense | None, tuple[Array, Array, Array]]:
+    def _products(self) -> dict[Dense | None, tuple[Array, Array]]:
         return {}
 
-    def _column_products(self, other: Dense) -> tuple[Array, Array, Array]:
-        """Multiply the pairs of columns that are ever non-zero together, once for all later stacks."""
+    def _column_products(self, other: Dense) -> tuple[Array, Array]:
+        """Multiply the pairs of columns that are ever non-zero together, once for all later stacks.
+
+        Return which product each cell of X'Z sums, and the products; the last is 0, for all the other pairs.
+        """
         left, right = np.ascontiguousarray(self.values), np.ascontiguousarray(other.values)
         overlap = np.abs(left) @ np.abs(right).T
         rows, columns = np.nonzero(np.triu(overlap) if other is self else overlap)
-        products = right[columns]
+        cells, products = np.full(overlap.shape, len(rows)), right.take(np.append(columns, 0), axis=0)
+        cells[rows, columns], products[-1] = np.arange(len(rows)), 0
         ends = np.searchsorted(rows, np.arange(len(left) + 1))
         for column, start, stop in zip(left, ends, ends[1:], strict=False):
             products[start:stop] *= column
-        return rows, columns, products
+        return np.minimum(cells, cells.T) if other is self else cells, products
 
 
 class Ones(Dense):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,6 @@ from scipy import sparse as sp
 from skzinb._core import Array
 from skzinb._core.stores.base import Index, Store, cached_property
 from skzinb._core.stores.dense import Dense
-from skzinb._core.structured import add_to_diagonal
 
 _MAX_PAIRS_A_ROW = 32
 
@@ -57,11 +57,16 @@ class Sparse(Store):
         return self.matrix
 
     def dot(self, coef: Array) -> Array:
-        return (self.matrix @ coef.T).T
+        return (vars(self).get("_by_column", self.matrix) @ coef.T).T
+
+    @cached_property
+    def _by_column(self) -> Any:
+        """A copy for fitting. Products over long columns take a third of the time of those over short rows."""
+        return self.matrix.tocsc()
 
     @cached_property
     def _transpose(self) -> Any:
-        return _sharing(sp.csc_array(self.shape), self.matrix.data, self.matrix.indices, self.matrix.indptr)
+        return self._by_column.T
 
     def transpose_dot(self, values: Array) -> Array:
         return (self._transpose @ values.T).T
@@ -72,10 +77,13 @@ class Sparse(Store):
             if weights is None:
                 # Least squares never asks again, so its pairs are not kept.
                 _, cells, products = self._pair_products()
-                half = np.bincount(cells, products, width * width).reshape(1, width, width)
+                half, weights = np.bincount(cells, products, width * width), np.ones((1, n_rows))
             else:
-                half = np.array([self._pairs @ w for w in weights]).reshape(-1, width, width)
-            return add_to_diagonal(half + half.mT, -half.diagonal(axis1=1, axis2=2))
+                half = np.array([self._pairs @ w for w in weights])
+            half = half.reshape(-1, width, width)
+            out = np.add(half, half.mT, dtype=float)
+            out.reshape(len(out), -1)[:, :: width + 1] = (self._squares @ weights.T).T
+            return out
         weights = np.ones((1, n_rows)) if weights is None else weights
         if isinstance(other, Dense):
             scaled = (weights[:, None] * other.values).reshape(-1, n_rows)
@@ -90,7 +98,7 @@ class Sparse(Store):
         return self.matrix.has_canonical_format and sizes @ sizes + sizes.sum() <= 2 * _MAX_PAIRS_A_ROW * len(sizes)
 
     def _pair_products(self) -> tuple[list[tuple[Array, int]], Array, Array]:
-        """Multiply the pairs of entries in each row, taking rows of one length at a time.
+        """Multiply the pairs of different entries in each row, taking rows of one length at a time.
 
         Return those rows with their number of pairs, and the pairs' cells in X'X and their products.
         """
@@ -98,10 +106,10 @@ class Sparse(Store):
         sizes = np.diff(own.indptr).astype(np.uint16)
         order, counts = np.argsort(sizes, kind="stable"), np.bincount(sizes)
         lengths, ends = np.arange(len(counts)), counts.cumsum()
-        total = counts @ (lengths * (lengths + 1) // 2)
+        total = counts @ (lengths * (lengths - 1) // 2)
         runs, cells, products, at = [], np.empty(total, own.indices.dtype), np.empty(total), 0
-        for size in counts[1:].nonzero()[0] + 1:
-            rows, (i, j) = order[ends[size - 1] : ends[size]], _triangle(size)
+        for size in counts[2:].nonzero()[0] + 2:
+            rows, (i, j) = order[ends[size - 1] : ends[size]], _triangle(size, 1)
             entries, span = own.indptr.take(rows) + lengths[:size, None], slice(at, at + len(i) * len(rows))
             columns, values = own.indices.take(entries), own.data.take(entries)
             np.add((columns * width)[i], columns[j], out=cells[span].reshape(len(i), -1))
@@ -111,17 +119,22 @@ class Sparse(Store):
         return runs, cells, products
 
     @cached_property
+    def _squares(self) -> Any:
+        own = self._transpose
+        return _sharing(copy(own), own.data**2, own.indices, own.indptr)
+
+    @cached_property
     def _pairs(self) -> Any:
-        """The matrix that takes row weights to a triangle of X'WX."""
+        """The matrix that takes row weights to what lies on one side of the diagonal of X'WX."""
         (runs, cells, products), (width, n_rows) = self._pair_products(), self.shape
         rows = np.concatenate([cells[:0], *(np.tile(own.astype(cells.dtype), count) for own, count in runs)])
         return sp.coo_array((products, (cells, rows)), (width * width, n_rows))
 
 
-def _sharing(empty: Any, data: Array, indices: Array, indptr: Array) -> Any:
+def _sharing(target: Any, data: Array, indices: Array, indptr: Array) -> Any:
     """Fill a compressed array with views, which scipy's constructors and slicing would copy."""
-    empty.data, empty.indices, empty.indptr = data, indices, indptr
-    return empty
+    target.data, target.indices, target.indptr = data, indices, indptr
+    return target
 
 
 _triangle = lru_cache(maxsize=64)(np.triu_indices)
