@@ -22,11 +22,17 @@ options(warn = -1)
 for (name in c("splines", "MASS", "pscl", "glmmTMB", "mgcv", "sandwich", "lme4", "fixest"))
   suppressMessages(require(name, character.only = TRUE, quietly = TRUE))
 try(setFixest_nthreads(0), silent = TRUE)
+timed <- function(job) {
+  force(job)
+  start <- Sys.time()
+  value <- eval(job, globalenv())
+  end <- Sys.time()
+  seconds <<- as.numeric(end) - as.numeric(start)
+  value
+}
 input <- file("stdin", "r")
 while (length(code <- readLines(input, 1))) {
-  start <- Sys.time()
-  value <- tryCatch(suppressMessages(eval(parse(text = code), globalenv())), error = function(e) NULL)
-  seconds <- as.numeric(Sys.time() - start, units = "secs")
+  value <- tryCatch(suppressMessages(timed(parse(text = code))), error = function(e) NULL)
   answer <- if (is.numeric(value)) sprintf("%.12g", value[1]) else "nan"
   cat("\\nRESULT", if (is.null(value)) "nan" else seconds, answer, "\\n")
 }
@@ -52,7 +58,7 @@ def run_r(code):
 
 def send_to_r(frame):
     """Make the frame R's ``d``, with text as factors."""
-    run_r("rm(list = setdiff(ls(), c('input', 'code', 'start'))); gc(); 0")
+    run_r("rm(list = setdiff(ls(), c('input', 'code', 'timed'))); gc(); 0")
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "d.csv"), index=False)
         run_r(f'd <- as.data.frame(data.table::fread("{path.as_posix()}", stringsAsFactors = TRUE)); 0')
@@ -71,12 +77,14 @@ def run_python(job):
 
 def measure(job, budget=0.3, hopeless=2.0):
     """Return the median seconds after a warm-up, or one run's if it took ``hopeless`` seconds, and the answer."""
+    # BLAS threads spin for a while after another job's last call, on the cores that this one needs.
+    time.sleep(0.12)
     run = run_r if isinstance(job, str) else run_python
     seconds, answer = run(job)
     if seconds < hopeless:
         # R compiles a function on its second call.
         seconds = min(seconds, run(job)[0])
-        seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 3, 25)))])
+        seconds = np.median([run(job)[0] for _ in range(int(np.clip(budget / seconds, 3, 200)))])
     return seconds, answer
 
 
@@ -144,15 +152,21 @@ class Outcome(NamedTuple):
     top: str = ""
 
 
+def _in_turns(ours, peer, rounds=7):
+    """Return each job's best median of several rounds, so that no slow spell of the machine decides a close race."""
+    return np.min([[measure(job, 0.04, hopeless=0.1)[0] for job in (ours, peer)] for _ in range(rounds)], axis=0)
+
+
 def run(cell):
-    """Time a cell and its peers, and profile it if it is short of 2x."""
-    # BLAS threads spin for a while after a peer's last call, on the cores that we need.
-    time.sleep(0.15)
+    """Time a cell and its peers. If it is near or short of 2x, time it again beside the fastest, and profile it."""
     seconds, answer = measure(cell.ours)
     megabytes = peak_megabytes(cell.ours)
     if (peer := _fastest_peer(cell, answer)) is None:
         return Outcome(seconds, megabytes)
     ratio = peer[0] / seconds
+    if cell.repeat == 1 and ratio < (2.5 if seconds < 0.4 else 1.3):
+        seconds, theirs = _in_turns(cell.ours, cell.peers[peer[1]])
+        ratio = theirs / seconds
     return Outcome(seconds, megabytes, peer[1], ratio, peer[2], top_of_profile(cell.ours) if ratio < 2 else "")
 
 

@@ -1,9 +1,18 @@
 """Checks of users' options, and the wording that error messages share."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from difflib import get_close_matches
+from inspect import signature
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def with_stored_signature(init: F) -> F:
+    """Decorate an estimator's ``__init__``, whose signature scikit-learn would work out anew for each clone."""
+    init.__signature__ = signature(init)  # type: ignore[attr-defined]
+    return init
 
 
 def listing(items: Iterable[Any], most: int = 6) -> str:

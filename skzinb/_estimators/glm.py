@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skzinb._core.options import check_choice
+from skzinb._core.options import check_choice, with_stored_signature
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
 from skzinb._families import GLM_FAMILIES, Count, Family, QuasiPoisson
@@ -32,6 +32,7 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
+    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -101,6 +102,7 @@ class GLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
+    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skzinb._core.options import check_choice
+from skzinb._core.options import check_choice, with_stored_signature
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
 from skzinb._families import Family, Hurdle, ZeroInflated
@@ -15,6 +15,7 @@ def _has_alpha(family: str) -> bool:
 
 
 class _Mixture(LikelihoodRegressor):
+    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -150,6 +151,7 @@ class HurdleRegressor(LikelihoodRegressor):
     %(fit)s
     """
 
+    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,

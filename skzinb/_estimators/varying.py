@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
-from skzinb._core.options import check_choice, check_level
+from skzinb._core.options import check_choice, check_level, with_stored_signature
 from skzinb._core.threads import numerics
 from skzinb._estimators.reading import fingerprint, same_fingerprint
 from skzinb._estimators.varying_reading import VaryingReader, time_bases
@@ -108,6 +108,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
 
     _title = "Varying-coefficient mixed model"
 
+    @with_stored_signature
     def __init__(
         self,
         linear: Any = None,

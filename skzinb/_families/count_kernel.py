@@ -61,7 +61,8 @@ def poisson_value(y: Array, mu: Array) -> tuple[Array, Array]:
 
 def _count_term(y: Array, target: Array, u: Array) -> Array:
     """Return y log(target / y), where target = y - u."""
-    divisor = y + (y == 0)
+    # Where y is 0 any finite logarithm will do.
+    divisor = np.maximum(y, 1e-150)
     log = target / divisor
     np.log(log, out=log)
     if largest(y) > _LARGE_COUNT:

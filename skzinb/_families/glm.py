@@ -69,13 +69,14 @@ class PowerVariance(Linked):
         return self._deviance(y, mean)
 
     def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+        if self.is_linear:
+            residual = y - eta[0]
+            return Derivatives(-0.5 * residual * residual, [residual], {(0, 0): np.ones(residual.shape)})
         mean, slope, curvature = LINKS[self.link_name].jet(eta[0])
         if self.power and not smallest(mean, 1) > 0:
             mean = np.where(mean > 0, mean, np.nan)
         value, residual = self._deviance(y, mean), y - mean
         value *= -0.5
-        if self.is_linear:
-            return Derivatives(value, [residual], {(0, 0): slope})
         information = slope * slope
         if self.power:
             variance = mean**self.power
@@ -183,10 +184,10 @@ class Binomial(Linked):
         return 2 * (_saturated(y, failures) - y * np.log(p) - failures * np.log(1 - p))
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
-        size = np.broadcast_to(1.0 if trials is None else trials, y.shape)
+        size = 1.0 if trials is None else trials
         out, mixed = np.zeros(y.shape), (y > 0) & (y < size)
-        if mixed.any():
-            y, size = y[mixed], size[mixed]
+        if np.count_nonzero(mixed):
+            y, size = y[mixed], np.broadcast_to(size, y.shape)[mixed]
             out[mixed] = saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
         return out
 

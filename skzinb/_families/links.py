@@ -97,7 +97,13 @@ def _cloglog_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
 LINKS = {
     "identity": Link(lambda mean: mean, lambda eta: eta, lambda eta, _: (np.ones(eta.shape), np.zeros(eta.shape))),
     "log": Link(np.log, np.exp, lambda _, mean: (mean, mean), unit_free=True),
-    "logit": Link(special.logit, special.expit, _expit_slopes, unit_free=True, careful_binomial=_logit_binomial),
+    "logit": Link(
+        lambda mean: np.log(mean / (1 - mean)),
+        special.expit,
+        _expit_slopes,
+        unit_free=True,
+        careful_binomial=_logit_binomial,
+    ),
     "probit": Link(special.ndtri, special.ndtr, _normal_slopes, unit_free=True, careful_binomial=_probit_binomial),
     "cloglog": Link(
         lambda mean: np.log(-np.log1p(-mean)),

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skzinb._core import Array
+from skzinb._core.options import with_stored_signature
 from skzinb._core.threads import numerics
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
@@ -53,6 +54,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     (4406, 10)
     """
 
+    @with_stored_signature
     def __init__(
         self,
         formula: Any = None,

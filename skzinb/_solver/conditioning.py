@@ -11,8 +11,9 @@ from scipy import linalg
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
-from skzinb._core.linalg import is_positive
+from skzinb._core.linalg import inverse_of_positive, is_positive, solve_positive
 from skzinb._core.reductions import largest
+from skzinb._core.stores.base import cached_property
 from skzinb._core.structured import Bordered, add_to_diagonal
 from skzinb._solver.rows import Block, Rows
 
@@ -50,6 +51,15 @@ class Conditioned:
     own_penalties: list[Penalty]
     penalties: list[Array]
 
+    @cached_property
+    def inverse(self) -> Array | None:
+        """The inverse of ``gram``, unless that is bordered or singular."""
+        return None if isinstance(self.gram, Bordered) else inverse_of_positive(self.gram)
+
+    def solve(self, sums: Array) -> Array:
+        """Return the least-squares coefficients for each row of mean products with the columns."""
+        return solve_positive(self.gram[None], sums.T)[0].T if self.inverse is None else sums.dot(self.inverse)
+
 
 def _gram(part: int, combinations: Array | None, block: Block) -> Array:
     design = block.designs[part] if combinations is None else block.designs[part].recombine(combinations)
@@ -73,10 +83,13 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         gram = sum(matrices, gram)
         squares = gram.diagonal()
     sizes = np.sqrt(np.abs(squares))
-    if _is_clear(gram):
-        return Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
+    as_given = Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
+    # The inverse tells what share of each column all the others leave.
+    inverse = as_given.inverse
+    if _is_clear_bordered(gram) if inverse is None else largest(inverse.diagonal() * squares) < 1 / _TROUBLED:
+        return as_given
 
-    combinations, aliases, first = np.eye(width), [], gram
+    combinations, aliases = np.eye(width), []
     for _ in range(width + 1):
         vanished = np.sqrt(gram.diagonal().clip(min=0)) <= _ALIASED * (sizes @ np.abs(combinations))
         aliases.append(combinations[:, vanished])
@@ -84,24 +97,25 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
             combinations, gram = combinations[:, ~vanished], gram[np.ix_(~vanished, ~vanished)]
         if not len(gram):
             raise ValueError("Every column of a formula is 0 in all rows. Keep its intercept, or use other columns.")
-        if _is_clear(gram) or (residuals := _residual_combinations(gram)) is None:
+        if _is_clear_bordered(gram) or (residuals := _residual_combinations(gram)) is None:
             break
         changed = np.flatnonzero(np.count_nonzero(residuals, axis=0) > 1)
         combinations[:, changed] = combinations[:, : len(residuals)] @ residuals[:, changed]
         gram = _working_gram(rows, total_weight, part, combinations, penalties)
     if np.array_equal(combinations, np.eye(width)):
-        return Conditioned(None, first, np.zeros((width, 0)), sizes, penalties, matrices)
+        return as_given
     working = _working_penalties(combinations, penalties)
     return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
 
 
-def _is_clear(gram: Array) -> bool:
-    """Say whether the smallest eigenvalue is over the threshold, which clears every column at once."""
+def _is_clear_bordered(gram: Array) -> bool:
+    """Say whether a bordered matrix's smallest eigenvalue is over the threshold, which clears every column."""
+    if not isinstance(gram, Bordered):
+        return False
     shift = -_TROUBLED * gram.diagonal()
-    if isinstance(gram, Bordered):
-        # Only the reference level's few rows tell the intercept from a large category.
-        shift[gram.run] /= len(gram.inner)
-        shift[0] /= len(gram.inner)
+    # Only the reference level's few rows tell the intercept from a large category.
+    shift[gram.run] /= len(gram.inner)
+    shift[0] /= len(gram.inner)
     return is_positive(add_to_diagonal(gram, shift)[None])[0]
 
 

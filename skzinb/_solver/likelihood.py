@@ -67,6 +67,11 @@ class Totals:
     counts: Array
     count_weights: Array
 
+    @property
+    def has_sizes(self) -> bool:
+        """Whether the rows have exposures or trials."""
+        return self.has_offset or self.size[0] != self.weight[0]
+
     @classmethod
     def of(cls, family: Family, rows: Rows) -> Totals:
         n_rows, n, offsets, log_weights, sums, tables = rows.sum(partial(_block_totals, family))

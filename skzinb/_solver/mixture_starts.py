@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
-from skzinb._core.linalg import solve_positive, whiten
+from skzinb._core.linalg import whiten
 from skzinb._families import Count
 from skzinb._solver.likelihood import alpha_of, root_of
 from skzinb._solver.problem import Problem
@@ -46,8 +46,7 @@ class MixtureStarts:
 
     def _project(self, part: int, values: Array) -> Array:
         """Return least-squares coefficients for each row of ``values``."""
-        sums = self.block.designs[part].transpose_dot(values * self.shares)
-        return solve_positive(self.problem.parts[part].gram[None], sums.T)[0].T
+        return self.problem.parts[part].solve(self.block.designs[part].transpose_dot(values * self.shares))
 
     def _assemble(self, zero_coefficients: Array, alpha_factor: Any, *, keep_mean: bool = False) -> Array:
         problem = self.problem

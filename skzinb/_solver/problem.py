@@ -11,7 +11,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
-from skzinb._core.linalg import block_diagonal, inverse_of_positive
+from skzinb._core.linalg import block_diagonal
 from skzinb._core.stores.base import cached_property
 from skzinb._core.structured import symmetric
 from skzinb._families import Family
@@ -98,11 +98,11 @@ class Problem:
         """Where each part's working coefficients are."""
         return [slice(*ends) for ends in pairwise(accumulate((len(part.gram) for part in self.parts), initial=0))]
 
-    @property
+    @cached_property
     def n_coefficients(self) -> int:
         return self.spans[-1].stop
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.n_coefficients + self.n_scalars
 
@@ -118,9 +118,9 @@ class Problem:
             return GroupedLikelihood(self.family, self.rows, self.totals, metric, self.n_nodes)
         likelihood = Likelihood(self.family, self.rows, self.totals, metric)
         if self.family.is_linear and self.knows_gram:
-            likelihood.fixed_information = information = metric[None] * self.totals.weight[0]
-            if isinstance(information, np.ndarray):
-                likelihood.fixed_inverse = inverse_of_positive(information[0])
+            weight, inverse = self.totals.weight[0], self.parts[0].inverse
+            likelihood.fixed_information = metric[None] * weight
+            likelihood.fixed_inverse = None if inverse is None else inverse / weight
         return likelihood
 
     @cached_property

@@ -28,7 +28,7 @@ def _column_sums(part: int, block: Block) -> tuple[Array, float]:
 def constant_direction(problem: Problem, part: int) -> Array:
     """Return the coefficients whose predictor is nearest to 1 in every row."""
     sums, total = problem.rows.sum(partial(_column_sums, part))
-    return solve_positive(problem.parts[part].gram[None], sums[:, None] / total)[0, :, 0]
+    return problem.parts[part].solve(sums[None] / total)[0]
 
 
 def _rate(problem: Problem) -> Array:
@@ -49,24 +49,23 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even:
     design, offset = block.designs[0], 0 if block.offsets[0] is None else block.offsets[0]
     moments = np.zeros(2)
     if coefficients is None:
-        mean = (block.y + rate[:, None] * row_sizes(family, block)) / 2
+        mean = (block.y + rate[:, None] * (1 if even else row_sizes(family, block))) / 2
         eta = family.link(mean if block.trials is None else mean / block.trials)
     else:
         eta = design.dot(coefficients) + offset
         mean = family.inverse_link(eta)[0]
     if family.is_count:
-        # Weighted as if geometric, and with no residual far out, so that no outlier can dominate.
-        weights = mean / (1 + mean)
+        # With no residual far out, and below weighted as if geometric, so that no outlier can dominate.
         relative = block.y / mean - 1
-        residual = np.minimum(relative, 3 + 3 / mean)
-        if coefficients is not None:
-            moments = np.array([block.total((relative**2 - block.y / mean**2) * weights**2), block.total(weights**2)])
+        target = eta - offset + np.minimum(relative, 3 + 3 / mean)
     else:
-        slope = family.inverse_link(eta)[1] * block.filled(block.trials)
-        weights, residual = slope**2 / family.variance([eta], mean, None, block.trials), (block.y - mean) / slope
-    target = eta - offset + residual
+        slope = family.inverse_link(eta)[1] * (1 if block.trials is None else block.trials)
+        target = eta - offset + (block.y - mean) / slope
     if even:
         return 0, design.transpose_dot(_weighted(block, target)), moments
+    weights = mean / (1 + mean) if family.is_count else slope**2 / family.variance([eta], mean, None, block.trials)
+    if family.is_count and coefficients is not None:
+        moments = np.array([block.total((relative**2 - block.y / mean**2) * weights**2), block.total(weights**2)])
     weights = _weighted(block, weights)
     return design.cross(design, weights), design.transpose_dot(weights * target), moments
 
@@ -83,14 +82,17 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
     rate = _rate(problem)
     for step in range(3 if family.has_alpha or len(family.parts) > 1 else 1):
         # On a log or logit scale the first weights hardly differ, unless the rows' sizes do.
-        even = not step and family.unit_free and problem.knows_gram and totals.size[0] == totals.weight[0]
+        even = not step and family.unit_free and problem.knows_gram and penalty is None and not totals.has_sizes
         sums = partial(_scoring_sums, family, rate, params[:, span] if step else None, even)
         matrix, target, (excess, size) = problem.rows.sum(sums)
-        if family.unit_free:
-            matrix += gram * ((1 if even else 1e-10) * totals.weight[:, None, None])
-        if penalty is not None:
-            matrix += penalty[:, span, span]
-        found = solve_positive(matrix, target[..., None])[..., 0]
+        if even:
+            found = problem.parts[0].solve(target / totals.weight[0])
+        else:
+            if family.unit_free:
+                matrix += gram * (1e-10 * totals.weight[:, None, None])
+            if penalty is not None:
+                matrix += penalty[:, span, span]
+            found = solve_positive(matrix, target[..., None])[..., 0]
         np.copyto(params[:, span], found, where=np.isfinite(found).all(axis=1, keepdims=True))
     if family.has_alpha:
         smallest = 0.2 / (1 + totals.response / totals.weight)

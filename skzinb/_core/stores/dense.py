@@ -79,10 +79,9 @@ class Dense(Store):
             return self._one_cross(other, weights[0])[None]
         # A store that held itself would outlive its last use.
         key = None if other is self else other
-        # Not whether they are cached: that, and so the rounding, would depend on how threads interleave.
-        if left.size * len(right) > (
-            _MAX_PRODUCT_CELLS if len(weights) >= _MIN_STACK_FOR_PRODUCTS else _FEW_PRODUCT_CELLS
-        ):
+        # Asking whether they are cached would make the rounding depend on how threads interleave.
+        most = _MAX_PRODUCT_CELLS if len(weights) >= _MIN_STACK_FOR_PRODUCTS else _FEW_PRODUCT_CELLS
+        if left.size * len(right) > most:
             return np.array([self._one_cross(other, w) for w in weights])
         if key not in self._products:
             self._products[key] = self._column_products(other)

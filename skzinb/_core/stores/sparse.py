@@ -69,7 +69,10 @@ class Sparse(Store):
         return self._by_column.T
 
     def transpose_dot(self, values: Array) -> Array:
-        return (self._transpose @ values.T).T
+        # scipy's product with several vectors is slow until they are many.
+        return (
+            np.array([self._transpose @ own for own in values]) if len(values) < 4 else (self._transpose @ values.T).T
+        )
 
     def cross(self, other: Dense | Sparse, weights: Array | None) -> Array:
         width, n_rows = self.shape
