@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.assembly import Placed, block_index, shifted, symmetric
 from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
-from skzinb._core.structured import block_index, symmetric
+from skzinb._core.structured import Bordered
 from skzinb._core.threads import row_slices, thread_map
 
 # How many numbers a temporary array may hold and stay in cache.
@@ -157,11 +158,24 @@ class Design:
         if (left := self._whole) and (right := other._whole) and left.rank == 0 == right.rank:
             return left.cross(right, weights)
         if other is self:
-            pairs = combinations_with_replacement(self.stores, 2)
-            return symmetric(self.width, [(i, j, _cross(a, b, weights)) for (a, i), (b, j) in pairs])
+            return symmetric(self.width, self.cross_blocks(self, weights))
         out = np.empty((1 if weights is None else len(weights), self.width, other.width))
-        for (a, i), (b, j) in product(self.stores, other.stores):
-            out[block_index(i, j)] = _cross(a, b, weights)
+        for rows, columns, block in self.cross_blocks(other, weights):
+            out[block_index(rows, columns)] = block
+        return out
+
+    def cross_blocks(self, other: Design, weights: Array | None, corner: tuple[int, int] = (0, 0)) -> list[Placed]:
+        """Return ``cross`` store by store, placed in a larger matrix. On its diagonal, X'WX gives one triangle."""
+        top, left = corner
+        if other is not self:
+            pairs = product(self.stores, other.stores)
+            return [(shifted(i, top), shifted(j, left), _cross(a, b, weights)) for (a, i), (b, j) in pairs]
+        out = []
+        for (a, i), (b, j) in combinations_with_replacement(self.stores, 2):
+            rows, block = shifted(i, top), _cross(a, b, weights)
+            out.append((rows, rows if a is b and top == left else shifted(j, left), block))
+            if a is not b and top != left:
+                out.append((shifted(j, top), shifted(i, left), block if isinstance(block, Bordered) else block.mT))
         return out
 
     def row_forms(self, matrix: Array, other: Design | None = None) -> Array:

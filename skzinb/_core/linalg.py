@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from skzinb._core import Array
-from skzinb._core.structured import MIN_RUN, Bordered, LowRank
+from skzinb._core.assembly import MIN_RUN
+from skzinb._core.structured import Bordered, by_level
 
 
 def solve_positive(matrices: Any, targets: Array) -> Array:
@@ -45,19 +46,41 @@ def _as_bordered(matrices: Array) -> Bordered | None:
     if ends[first] - first <= width // 2:
         return None
     run = slice(first, int(ends[first]))
-    return Bordered(run, matrices.diagonal(axis1=1, axis2=2)[:, run], np.delete(matrices, run, axis=1))
+    return Bordered((run,), matrices.diagonal(axis1=1, axis2=2)[:, None, None, run], np.delete(matrices, run, axis=1))
+
+
+def level_rotations(blocks: Array) -> Array:
+    """Return the eigenvectors of each level's block, as the columns of blocks of the same shape."""
+    if blocks.shape[-2] == 1:
+        return np.ones(blocks.shape)
+    # The smaller of the two angles keeps a tiny eigenvalue accurate beside a large one.
+    between, apart = blocks[..., 0, 1, :], blocks[..., 0, 0, :] - blocks[..., 1, 1, :]
+    angle = np.arctan2(2 * between * np.copysign(1, apart), np.abs(apart)) / 2
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.stack([np.stack([cos, -sin], -2), np.stack([sin, cos], -2)], -3)
+
+
+def level_forms(blocks: Array, directions: Array) -> Array:
+    """Return v' B v for each direction v of each level, with shape (..., directions, levels)."""
+    return np.einsum("...acl,...abl,...bcl->...cl", directions, blocks, directions)
+
+
+def level_inverse(directions: Array, curvature: Array) -> Array:
+    """Return the inverse of blocks that have this curvature in these directions."""
+    return np.einsum("...acl,...bcl->...abl", directions / curvature[..., None, :, :], directions)
 
 
 def _solve_around(matrices: Bordered, targets: Array) -> Array:
-    """Eliminate the diagonal block first, which leaves a small system."""
+    """Eliminate the levels first, which leaves a small system."""
     run, rest, border = matrices.run, matrices.rest, matrices.border
-    diagonal = np.where(matrices.inner > 0, matrices.inner, np.nan)[..., None]
-    ratios = border[..., run].mT / diagonal
+    curvature = level_forms(matrices.inner, directions := level_rotations(matrices.inner))
+    inverse = level_inverse(directions, np.where(curvature > 0, curvature, np.nan))
+    ratios = by_level(inverse, (beside := border[..., run]).mT)
     out = np.empty((len(border), *targets.shape[-2:]))
     out[:, rest] = solve_positive(
-        border[..., rest] - border[..., run] @ ratios, targets[..., rest, :] - ratios.mT @ targets[..., run, :]
+        border[..., rest] - beside @ ratios, targets[..., rest, :] - ratios.mT @ targets[..., run, :]
     )
-    out[:, run] = targets[..., run, :] / diagonal - ratios @ out[:, rest]
+    out[:, run] = by_level(inverse, targets[..., run, :]) - ratios @ out[:, rest]
     return out
 
 
@@ -82,90 +105,6 @@ def inverse_of_positive(matrix: Array) -> Array | None:
 def whiten(metric: Any) -> Array:
     """Return W with W' metric W = I."""
     return lapack.dtrtri(np.linalg.cholesky(metric).T)[0] if len(metric) else metric
-
-
-class Axes(NamedTuple):
-    """Directions of unit length in a metric, in which a matrix (or each of a stack) is diagonal.
-
-    Attributes
-    ----------
-    curvature : ndarray of shape (..., directions)
-        That diagonal: for ``vectors`` first, then for ``singles``.
-    vectors : ndarray of shape (..., p, k)
-    singles, steps : ndarray
-        The directions that move one parameter, as those of a bordered matrix's run do: which, and how far.
-    """
-
-    curvature: Array
-    vectors: Array
-    singles: Array
-    steps: Array
-
-    def slopes(self, gradient: Array) -> Array:
-        """Return the derivatives along the directions."""
-        slopes = (gradient[..., None, :] @ self.vectors)[..., 0, :]
-        return np.concatenate([slopes, gradient[..., self.singles] * self.steps], -1) if self.singles.size else slopes
-
-    def step(self, moves: Array) -> Array:
-        """Return the sum of moves along the directions."""
-        count = self.vectors.shape[-1]
-        out = (self.vectors @ moves[..., :count, None])[..., 0]
-        if self.singles.size:
-            out[..., self.singles] += moves[..., count:] * self.steps
-        return out
-
-    def below(self, floor: float) -> Array:
-        """Return the directions with less curvature than this, as columns."""
-        chosen, (width, count) = self.curvature < floor, self.vectors.shape
-        singles = (np.arange(width)[:, None] == self.singles[chosen[count:]]) * self.steps[chosen[count:]]
-        return np.hstack([self.vectors[:, chosen[:count]], singles])
-
-    def inverse(self) -> Any:
-        """Return the inverse on these directions, with each curvature taken as positive."""
-        spread, (width, count) = 1 / np.sqrt(np.abs(self.curvature)), self.vectors.shape
-        inner = np.zeros(width)
-        inner[self.singles] = (spread[count:] * self.steps) ** 2
-        out = LowRank(inner, self.vectors * spread[:count])
-        return out if self.singles.size else out.toarray()
-
-
-def principal_axes(matrices: Any, metric: Any, whitener: Array | None = None, fixed: Array | None = None) -> Axes:
-    """Diagonalise a stack, or one matrix on what the ``fixed`` directions leave.
-
-    A plain matrix gets its eigenvectors in the metric. A bordered one gets its run's own columns and
-    the eigenvectors of what they leave, which is all that the solver needs and takes O(p) time.
-    """
-    singles, steps, curvature = np.zeros(0, np.intp), np.zeros(0), None
-    rest: Any = slice(None)
-    if isinstance(matrices, Bordered):
-        basis, rest, run = _conjugate_to_run(matrices, metric), matrices.rest, matrices.run
-        free = np.ones(run.stop - run.start, bool)
-        if fixed is not None:
-            lone = ~fixed[rest].any(axis=0)
-            free[fixed[run, lone].nonzero()[0]], fixed = False, fixed[:, ~lone]
-        singles = np.flatnonzero(free) + run.start
-        steps = 1 / np.sqrt(metric.diagonal()[singles])
-        curvature = matrices.inner[..., free] * steps**2
-    else:
-        basis = whiten(metric) if whitener is None else whitener
-    if fixed is not None and fixed.size:
-        basis = basis @ np.linalg.qr(np.linalg.solve(basis[rest], fixed[rest]), mode="complete")[0][:, fixed.shape[1] :]
-    values, vectors = np.linalg.eigh(basis.mT @ (matrices @ basis))
-    values = values if curvature is None else np.concatenate([values, curvature], axis=-1)
-    return Axes(values, basis @ vectors, singles, steps)
-
-
-def _conjugate_to_run(matrices: Bordered, metric: Any) -> Array:
-    """Return a basis, orthonormal in the metric, of the steps that leave the run's slopes as they are."""
-    run, rest = matrices.run, matrices.rest
-    sizes = np.sqrt(metric.diagonal())
-    ratios = matrices.border[..., run].mT / matrices.inner[..., None] / sizes[rest]
-    basis = np.zeros((*matrices.shape[:-1], len(rest)))
-    basis[..., rest, np.arange(len(rest))] = 1 / sizes[rest]
-    # A column with no curvature, or next to none where a mixture's cancels, is left uncoupled.
-    basis[..., run, :] = np.where((np.abs(ratios) * sizes[run, None] < 1e4).all(axis=-1, keepdims=True), -ratios, 0)
-    values, vectors = np.linalg.eigh(basis.mT @ (metric @ basis))
-    return basis @ (vectors / np.sqrt(np.maximum(values, 1e-16 * values[..., -1:]))[..., None, :])
 
 
 def block_diagonal(blocks: Sequence[Array]) -> Array:

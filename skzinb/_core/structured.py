@@ -1,7 +1,8 @@
 """Symmetric matrices in which one large category has most of the columns, and their inverses.
 
-Its columns share no rows, so their block is diagonal and the matrix needs O(p) numbers, not p².
-Both classes stand in for an array: what the solver does often keeps the structure, and any other
+Its columns share no rows, so their block is diagonal and the matrix needs O(p) numbers, not p². If
+it has two runs of columns, as in both parts of a model, each level has a 2 × 2 block instead. Both
+classes stand in for an array: what the solver does often keeps the structure, and any other
 operation sees the plain array.
 """
 
@@ -11,15 +12,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from skzinb._core import Array
-
-# A narrower diagonal block saves less than its bookkeeping costs.
-MIN_RUN = 150
 
 
 # Not an ABC, which would make the solver's many isinstance checks ten times slower.
@@ -69,65 +68,98 @@ class Structured(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*plain, **options)
 
 
+def joined(runs: tuple[slice, ...]) -> Any:
+    """Return the index of the columns in some runs."""
+    return runs[0] if len(runs) == 1 else np.r_[*runs]
+
+
+def by_level(blocks: Array, columns: Array) -> Array:
+    """Multiply columns (..., runs × levels, q) by a block for each level, given as (..., runs, runs, levels)."""
+    runs, levels = blocks.shape[-2:]
+    if runs == 1:
+        return blocks[..., 0, 0, :, None] * columns
+    out = blocks[..., 0, :, None] * columns[..., None, :levels, :]
+    out += blocks[..., 1, :, None] * columns[..., None, levels:, :]
+    return out.reshape(*out.shape[:-3], runs * levels, columns.shape[-1])
+
+
 @dataclass(eq=False)
 class Bordered(Structured):
-    """Symmetric matrices with a diagonal block.
+    """Symmetric matrices in which the columns of different levels do not touch.
 
     Attributes
     ----------
-    run : slice
-        The columns of that block.
-    inner : ndarray of shape (..., columns in the run)
-        Its diagonal.
+    runs : tuple of slice
+        One or two runs of columns, each with a column for every level.
+    inner : ndarray of shape (..., runs, runs, levels)
+        Each level's block.
     border : ndarray of shape (..., other columns, p)
         The other rows, whole.
     """
 
-    run: slice
+    runs: tuple[slice, ...]
     inner: Array
     border: Array
 
     @classmethod
     def of_diagonal(cls, diagonal: Array) -> Bordered:
         width = diagonal.shape[-1]
-        return cls(slice(0, width), diagonal, np.zeros((*diagonal.shape[:-1], 0, width)))
+        return cls((slice(0, width),), diagonal[..., None, None, :], np.zeros((*diagonal.shape[:-1], 0, width)))
+
+    @property
+    def n_levels(self) -> int:
+        return self.inner.shape[-1]
+
+    @property
+    def run(self) -> Any:
+        """The columns of all the runs."""
+        return joined(self.runs)
 
     @cached_property
     def rest(self) -> Array:
-        """The columns outside the run."""
-        return np.concatenate([np.arange(self.run.start), np.arange(self.run.stop, self.border.shape[-1])])
+        """The columns outside the runs."""
+        outside = np.ones(self.border.shape[-1], bool)
+        for run in self.runs:
+            outside[run] = False
+        return outside.nonzero()[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return *self.inner.shape[:-1], self.border.shape[-1], self.border.shape[-1]
+        return *self.border.shape[:-2], self.border.shape[-1], self.border.shape[-1]
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def toarray(self) -> Array:
-        out, run = np.zeros(self.shape), np.arange(self.run.start, self.run.stop)
-        out[..., self.rest, :], out[..., self.rest], out[..., run, run] = self.border, self.border.mT, self.inner
+        out = np.zeros(self.shape)
+        out[..., self.rest, :], out[..., self.rest] = self.border, self.border.mT
+        for (a, rows), (b, columns) in product(enumerate(self.runs), repeat=2):
+            out[..., np.r_[rows], np.r_[columns]] = self.inner[..., a, b, :]
         return out
 
     def times(self, factor: Any) -> Bordered:
-        return Bordered(self.run, self.inner * (factor[..., 0] if np.ndim(factor) else factor), self.border * factor)
+        return Bordered(self.runs, self.inner * np.asarray(factor)[..., None], self.border * factor)
 
     def product(self, columns: Array) -> Array:
-        top = self.border @ columns
+        top, run = self.border @ columns, self.run
         out = np.empty((*top.shape[:-2], *columns.shape[-2:]))
         out[..., self.rest, :] = top
-        out[..., self.run, :] = self.inner[..., None] * columns[..., self.run, :]
-        out[..., self.run, :] += self.border[..., self.run].mT @ columns[..., self.rest, :]
+        out[..., run, :] = by_level(self.inner, columns[..., run, :])
+        out[..., run, :] += self.border[..., run].mT @ columns[..., self.rest, :]
         return out
 
     def _structured_sum(self, ufunc: np.ufunc, other: Any) -> Structured | None:
-        if isinstance(other, Bordered) and other.run == self.run:
-            return Bordered(self.run, ufunc(self.inner, other.inner), ufunc(self.border, other.border))
+        if isinstance(other, Bordered) and other.runs == self.runs:
+            return Bordered(self.runs, ufunc(self.inner, other.inner), ufunc(self.border, other.border))
+        if isinstance(other, np.ndarray) and other.shape[-2:] == self.shape[-2:] and not other[..., self.run, :].any():
+            # A penalty on other columns.
+            border = ufunc(self.border, other[..., self.rest, :])
+            return Bordered(self.runs, self.inner + np.zeros((*border.shape[:-2], 1, 1, 1)), border)
         return super()._structured_sum(ufunc, other)
 
     def __getitem__(self, key: Any) -> Any:
-        if key is None or (self.inner.ndim > 1 and not isinstance(key, tuple)):
-            return Bordered(self.run, self.inner[key], self.border[key])
+        if key is None or (self.border.ndim > 2 and not isinstance(key, tuple)):
+            return Bordered(self.runs, self.inner[key], self.border[key])
         return super().__getitem__(key)
 
     def __setitem__(self, members: Array, other: Bordered) -> None:
@@ -136,20 +168,30 @@ class Bordered(Structured):
     def diagonal(self, **axes: int) -> Array:
         """Return each matrix's diagonal."""
         out = np.empty(self.shape[:-1])
-        out[..., self.run], out[..., self.rest] = self.inner, self.border[..., np.arange(len(self.rest)), self.rest]
+        out[..., self.rest] = self.border[..., np.arange(len(self.rest)), self.rest]
+        for a, run in enumerate(self.runs):
+            out[..., run] = self.inner[..., a, a, :]
         return out
 
     def sum(self, **axes: tuple[int, int]) -> Array:
         """Return the sum of each matrix's entries."""
-        return self.inner.sum(axis=-1) + self.border.sum(axis=(-2, -1)) + self.border[..., self.run].sum(axis=(-2, -1))
+        outer = self.border.sum(axis=(-2, -1)) + self.border[..., self.run].sum(axis=(-2, -1))
+        return self.inner.sum(axis=(-3, -2, -1)) + outer
 
 
 @dataclass(eq=False)
 class LowRank(Structured):
-    """The matrix diag(inner) + root root', which is the form of a bordered matrix's inverse."""
+    """The matrix diag(inner) + root root', which is the form of a bordered matrix's inverse.
+
+    Attributes
+    ----------
+    pairs : tuple or None
+        With two runs, those runs and what is added where a level's two columns meet.
+    """
 
     inner: Array
     root: Array
+    pairs: tuple[slice, slice, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.inner)
@@ -157,46 +199,53 @@ class LowRank(Structured):
     def toarray(self) -> Array:
         out = self.root @ self.root.T
         out.flat[:: len(out) + 1] += self.inner
+        for rows, columns, values in self._off_diagonals():
+            out[np.r_[rows], np.r_[columns]] += values
         return out
 
+    def _off_diagonals(self) -> list[tuple[slice, slice, Array]]:
+        return [] if self.pairs is None else [self.pairs, (self.pairs[1], self.pairs[0], self.pairs[2])]
+
+    def rescaled(self, factors: Array) -> LowRank:
+        """Multiply each row and each column by its factor."""
+        pairs = self.pairs and (*self.pairs[:2], self.pairs[2] * factors[self.pairs[0]] * factors[self.pairs[1]])
+        return LowRank(self.inner * factors**2, self.root * factors[:, None], pairs)
+
     def times(self, factor: Any) -> LowRank:
-        return LowRank(self.inner * factor, self.root * np.sqrt(factor))
+        return self.rescaled(np.full(len(self), np.sqrt(factor)))
 
     def product(self, columns: Array) -> Array:
-        return self.inner[:, None] * columns + self.root @ (self.root.T @ columns)
+        out = self.inner[:, None] * columns + self.root @ (self.root.T @ columns)
+        for rows, others, values in self._off_diagonals():
+            out[..., rows, :] += values[:, None] * columns[..., others, :]
+        return out
 
     def diagonal(self) -> Array:
         return self.inner + np.vecdot(self.root, self.root)
 
 
-def rescaled(matrices: Any, factors: Array) -> Any:
-    """Multiply each row and each column by its factor."""
-    if isinstance(matrices, LowRank):
-        return LowRank(matrices.inner * factors**2, matrices.root * factors[:, None])
-    return matrices * (factors[..., None, :] * factors[..., None])
-
-
-def add_to_diagonal(matrices: Any, values: Array) -> Any:
-    """Return the matrices with these values added to their diagonals."""
-    if isinstance(matrices, Bordered):
-        border = matrices.border.copy()
-        border[..., np.arange(len(matrices.rest)), matrices.rest] += values[..., matrices.rest]
-        return Bordered(matrices.run, matrices.inner + values[..., matrices.run], border)
-    out = matrices.copy()
-    out.reshape(*out.shape[:-2], -1)[..., :: out.shape[-1] + 1] += values
-    return out
+def rescaled(matrix: Any, factors: Array) -> Any:
+    """Multiply each row and each column of a covariance by its factor."""
+    return matrix.rescaled(factors) if isinstance(matrix, LowRank) else matrix * (factors[:, None] * factors)
 
 
 def substituted(matrices: Any, at: int, slopes: Array, added: Array) -> Any:
     """Return a stack with one row and column, outside any run, times the slopes, and ``added`` where they meet."""
-    if isinstance(matrices, Bordered):
-        rows, row = matrices.border.copy(), at - matrices.inner.shape[-1] * (at >= matrices.run.stop)
-    else:
-        rows, row = matrices.copy(), at
+    bordered = isinstance(matrices, Bordered)
+    rows, row = (matrices.border.copy(), matrices.rest.searchsorted(at)) if bordered else (matrices.copy(), at)
     rows[:, row] *= slopes[:, None]
     rows[:, :, at] *= slopes[:, None]
     rows[:, row, at] += added
-    return Bordered(matrices.run, matrices.inner, rows) if isinstance(matrices, Bordered) else rows
+    return Bordered(matrices.runs, matrices.inner, rows) if bordered else rows
+
+
+def add_to_diagonal(matrix: Bordered, values: Array) -> Bordered:
+    """Return the matrix with these values added to its diagonal."""
+    inner, border = matrix.inner.copy(), matrix.border.copy()
+    border[np.arange(len(matrix.rest)), matrix.rest] += values[matrix.rest]
+    for a, run in enumerate(matrix.runs):
+        inner[a, a] += values[run]
+    return Bordered(matrix.runs, inner, border)
 
 
 def concatenate(stacks: Sequence[Any]) -> Any:
@@ -204,44 +253,4 @@ def concatenate(stacks: Sequence[Any]) -> Any:
     if not isinstance(stacks[0], Bordered):
         return np.concatenate(stacks)
     inner, border = (np.concatenate([getattr(own, name) for own in stacks]) for name in ("inner", "border"))
-    return Bordered(stacks[0].run, inner, border)
-
-
-def block_index(rows: slice | Array, columns: slice | Array) -> tuple[Any, ...]:
-    """Return the index of a block of a matrix, or of each matrix in a stack."""
-    return ..., rows if isinstance(rows, slice) or isinstance(columns, slice) else rows[:, None], columns
-
-
-def symmetric(width: int, blocks: Sequence[tuple[slice | Array, slice | Array, Any]]) -> Any:
-    """Build symmetric matrices from the rows, columns and values of the blocks in one triangle.
-
-    The result is ``Bordered`` if a block is, with a run that has most of the columns.
-    """
-    if len(blocks) == 1 and isinstance(blocks[0][2], np.ndarray) and isinstance(blocks[0][0], slice):
-        return blocks[0][2]
-    stack = blocks[0][2].shape[:-2]
-    for rows, _, block in blocks:
-        if isinstance(block, Bordered) and isinstance(rows, slice) and block.inner.shape[-1] > max(MIN_RUN, width / 2):
-            run = slice(rows.start + block.run.start, rows.start + block.run.stop)
-            return _around(Bordered(run, block.inner, np.zeros((*stack, width - block.inner.shape[-1], width))), blocks)
-    out = np.zeros((*stack, width, width))
-    for rows, columns, block in blocks:
-        out[block_index(rows, columns)] = block
-        if rows is not columns:
-            out[block_index(columns, rows)] = block.mT
-    return out
-
-
-def _around(out: Bordered, blocks: Sequence[tuple[Any, Any, Any]]) -> Bordered:
-    """Fill the border."""
-    border_row = np.full(out.shape[-1], -1)
-    border_row[out.rest] = np.arange(len(out.rest))
-    for rows, columns, block in blocks:
-        if isinstance(block, Bordered) and block.inner is out.inner:
-            out.border[block_index(border_row[rows][block.rest], columns)] = block.border
-            continue
-        block = np.asarray(block)
-        for i, j, values in [(rows, columns, block), (columns, rows, block.mT)][: 1 + (rows is not columns)]:
-            if (outside := border_row[i] >= 0).any():
-                out.border[block_index(border_row[i][outside], j)] = values[..., outside, :]
-    return out
+    return Bordered(stacks[0].runs, inner, border)

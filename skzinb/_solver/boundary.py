@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import Axes, is_positive, principal_axes
+from skzinb._core.axes import Axes, principal_axes
+from skzinb._core.linalg import is_positive
 from skzinb._solver.likelihood import Likelihood
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block
@@ -89,7 +90,8 @@ def find_boundary(problem: Problem, params: Array, value: float, information: Ar
 
     # A ridge along which parts or α trade against each other shows in no single row.
     axes = remaining_axes(problem, information, at_zero, flat)
-    floor, rounding = 1e-7 * unit * problem.family.unit_free, 1e-15 * axes.curvature.max(initial=0)
+    floor = 1e-7 * unit * problem.family.unit_free
+    rounding = 1e-15 * axes.curvature.max(initial=0, where=axes.curvature < np.inf)
     ridges = axes.below(max(floor * (1e-3 if flat.size or not problem.family.is_count else 1), rounding))
     return Boundary(at_zero, np.hstack([flat, ridges]), threshold if flat.size else 0.0)
 

@@ -114,8 +114,8 @@ def _is_clear_bordered(gram: Array) -> bool:
         return False
     shift = -_TROUBLED * gram.diagonal()
     # Only the reference level's few rows tell the intercept from a large category.
-    shift[gram.run] /= len(gram.inner)
-    shift[0] /= len(gram.inner)
+    shift[gram.run] /= gram.n_levels
+    shift[0] /= gram.n_levels
     return is_positive(add_to_diagonal(gram, shift)[None])[0]
 
 
@@ -146,7 +146,7 @@ def _working_gram(rows: Rows, total_weight: float, part: int, combinations: Arra
 
 def _residual_combinations(gram: Array) -> Array | None:
     """Return the matrix that replaces troubled columns, among the first or all, by their residuals; or None."""
-    if isinstance(gram, Bordered) and (count := gram.run.start):
+    if isinstance(gram, Bordered) and (count := gram.runs[0].start):
         # The few columns before a large category are the likely trouble.
         leading = _residual_combinations(gram.border[:count, :count])
         if leading is not None:

@@ -19,7 +19,7 @@ from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit, Smooth
 from skzinb._solver.rows import Block
 from skzinb._solver.search import find_maximum, with_enough_nodes
-from skzinb._solver.smoothing import data_information, smooth, starting_smoothness, total_penalty
+from skzinb._solver.smoothing import smooth, starting_smoothness, total_penalty, with_positive_data
 from skzinb._solver.statistics import examine
 
 
@@ -98,7 +98,7 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
     if seen.information is not None:
         information = seen.information if penalty is None else seen.information + penalty
     elif penalty is not None and family.is_mixture:
-        information = data_information(problem, information[None], penalty[None])[0] + penalty
+        information = with_positive_data(problem, information, smoothness)
     bread, definite = _invert(problem, information, boundary)
     smooths = _smooths(problem, bread, smoothness)
     shrinkage = 0.0 if penalty is None else float(np.vdot(bread, penalty))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.assembly import symmetric
 from skzinb._core.design import Design
 from skzinb._core.reductions import largest
-from skzinb._core.structured import concatenate, substituted, symmetric
+from skzinb._core.structured import concatenate, substituted
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._families import Derivatives, Family
 from skzinb._solver.objective import Evaluation, Objective
@@ -145,11 +146,13 @@ def information_of(designs: tuple[Design, ...], cells: dict[tuple[int, int], Arr
     if len(cells) == 1 == len(designs):
         return designs[0].cross(designs[0], cells[0, 0] if weights is None else cells[0, 0] * weights)
     edges = [0, *accumulate([design.width for design in designs] + [1] * (max(cells)[1] + 1 - len(designs)))]
-    spans, blocks = [slice(start, stop) for start, stop in pairwise(edges)], []
+    blocks = []
     for (i, j), cell in cells.items():
         cell = cell if weights is None else cell * weights
-        sums = designs[i].cross(designs[j], cell) if j < len(designs) else _project(designs, i, cell)[..., None]
-        blocks.append((spans[i], spans[j], sums))
+        if j < len(designs):
+            blocks += designs[i].cross_blocks(designs[j], cell, (edges[i], edges[j]))
+        else:
+            blocks.append((slice(*edges[j : j + 2]), slice(*edges[i : i + 2]), _project(designs, i, cell)[:, None]))
     return symmetric(edges[-1], blocks)
 
 

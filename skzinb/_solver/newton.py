@@ -151,14 +151,14 @@ def _damped_steps(
 ) -> tuple[Array, Array, Array]:
     """Climb each eigenvector as if it curved down, but only so far. Return the steps, lengths and decrements."""
     axes, limit, unit = objective.axes(information), radius[:, None], unit[:, None]
-    slope, bend = axes.slopes(gradient), abs(axes.curvature)
+    slope, bend = axes.slopes(gradient[..., None])[..., 0], abs(axes.curvature)
     flat, steepness = 1e-14 * bend.max(axis=1, keepdims=True) + 1e-200, abs(slope)
     # A saddle has no slope to follow, so push off it.
     upward = axes.curvature < -1e3 * flat - 1e-6 * unit
     reach = np.maximum(steepness / np.maximum(bend, flat), upward * 0.1 * np.sqrt(np.minimum(1, unit / bend)))
     horizon, move = np.minimum(reach, np.maximum(limit, objective.radius)), np.minimum(reach, limit)
     decrement = np.vecdot(horizon, steepness + upward * bend * horizon)
-    return axes.step(np.copysign(move, slope)), move.max(axis=1), decrement
+    return axes.steps(np.copysign(move, slope)[..., None])[..., 0], move.max(axis=1), decrement
 
 
 def _losers(metric: Array, rivals: int, targets: Array, value: Array, decrement: Array, exact: Array) -> Array:

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import Axes, principal_axes, solve_positive, whiten
+from skzinb._core.axes import Axes, principal_axes
+from skzinb._core.linalg import solve_positive, whiten
 from skzinb._core.structured import Bordered
 from skzinb._solver.rows import of_owners
 

@@ -10,10 +10,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.assembly import symmetric
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import block_diagonal
 from skzinb._core.stores.base import cached_property
-from skzinb._core.structured import symmetric
 from skzinb._families import Family
 from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.grouped import GroupedLikelihood
@@ -141,6 +141,11 @@ class Problem:
         for full, (span, matrix) in zip(out, located, strict=True):
             full[span, span] = matrix * self.totals.weight.mean()
         return out
+
+    @cached_property
+    def penalised(self) -> Array:
+        """The parameters that some penalty touches."""
+        return np.flatnonzero(self.penalties.diagonal(axis1=1, axis2=2).any(axis=0))
 
     @cached_property
     def combinations(self) -> Array | None:

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import principal_axes
+from skzinb._core.axes import principal_axes
 from skzinb._solver.likelihood import information_of
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners

@@ -10,13 +10,13 @@ from skzinb._core import Array
 from skzinb._solver.climbing import CLEAR, Climber, best_of, keep_better, vagueness
 from skzinb._solver.grouped import NODE_COUNTS
 from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
-from skzinb._solver.newton import TOLERANCE, Solution
+from skzinb._solver.newton import Solution
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import LocalRows
 from skzinb._solver.starts import first_guess
 
 _SAME_HEIGHT = 1e-3
-_ROUGH = 1e-2
+_ROUGH, _NEARLY = 1e-2, 1e-8
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
 _MOST_ROWS_SEARCHED = 20_000
@@ -33,25 +33,24 @@ def find_maximum(
     if not problem.family.is_mixture or n_starts == 1:
         return climber.first_maximum(tolerance)
     # On few rows a step costs its overhead, so the first climb's last steps wait to share it with the other starts.
-    first_tolerance = tolerance if problem.totals.n_rows > 5000 else max(tolerance, 1.0)
-    solution, totals = climber.first_maximum(first_tolerance), problem.totals
+    unfinished, totals = problem.totals.n_rows <= 5000, problem.totals
+    solution = climber.first_maximum(max(tolerance, 1.0) if unfinished else tolerance)
     vague = vagueness(problem, solution)
     # A model that is wrong can have several sharp maxima at any n, so more rows earn no more trust.
     trusted = (vague * max(totals.n_rows / 1000, 1) ** 0.5 < _WELL_DETERMINED) & solution.converged & (n_starts is None)
     owners = (~trusted & (totals.zeros > 0) & (totals.response > 0)).nonzero()[0]
     share = _MOST_ROWS_SEARCHED / totals.n_rows
     if owners.size and share > 0.8 and problem.rows.in_memory:
-        # The information is from before the last step, which in a vague fit is long for its gain.
-        finer = tolerance / 100 if tolerance <= TOLERANCE else tolerance
-        owners = _search_widely(climber, solution, owners, vague[owners] < CLEAR, finer, n_starts)
+        _search_widely(climber, solution, owners, vague[owners] < CLEAR, max(tolerance, _NEARLY), n_starts)
+        unfinished = True
     elif owners.size:
         sample = problem.on(problem.rows.sample(share))
         rough = find_maximum(sample, None if penalty is None else penalty * min(share, 1), _ROUGH, max_iter, n_starts)
         starts = np.stack([solution.params[owners], rough.params[owners]], axis=1)
         keep_better(solution, owners, climber.compete(starts, owners, tolerance))
-    if first_tolerance > tolerance and (rest := np.delete(np.arange(problem.n_problems), owners)).size:
-        finished = climber.climb(solution.params[rest], tolerance, rest)
-        solution.put(rest, replace(finished, n_iter=finished.n_iter + solution.n_iter[rest]))
+    if unfinished and (at := solution.converged.nonzero()[0]).size:
+        finished = climber.climb(solution.params[at], tolerance, at)
+        solution.put(at, replace(finished, n_iter=finished.n_iter + solution.n_iter[at] - 1))
     return solution
 
 
@@ -62,8 +61,8 @@ def _planes_worth_trying(width: int) -> int:
 
 def _search_widely(
     climber: Climber, solution: Solution, owners: Array, clear: Array, tolerance: float, n_starts: int | None
-) -> Array:
-    """Improve the solutions of some problems in place, and return which of them needed the search."""
+) -> None:
+    """Improve the solutions of some problems in place."""
     problem, penalty, width = climber.problem, climber.penalty, len(climber.problem.parts[1].gram)
     others = np.delete(np.arange(problem.width), problem.spans[1])
     own_penalty = None if penalty is None else penalty[:, others[:, None], others]
@@ -77,7 +76,7 @@ def _search_widely(
     keep = ~strong | (problem.totals.n_rows > 2000)
     owners, bases, before, strong = owners[keep], bases[keep], before[keep], strong[keep]
     if not owners.size:
-        return owners
+        return
     size = _planes_worth_trying(width) if n_starts is None else n_starts // 3 * (width > 1)
     typical = MixtureStarts(problem, owners, bases).typical()
     makers = [WideStarts(problem, owners[i : i + 1], bases[i : i + 1]) for i in range(len(owners) if size else 0)]
@@ -104,7 +103,6 @@ def _search_widely(
     again = climb(starts) | (vagueness(problem, solution)[owners] > 2)
     for _ in range(3 if width > 2 and size else 0):
         again = climb({i: makers[i].around(solution.params[owners[i]], size) for i in again.nonzero()[0].tolist()})
-    return owners
 
 
 def _with_random_intercept(climber: Climber, tolerance: float, n_starts: int | None) -> Solution:

@@ -2,17 +2,20 @@
 
 The log-likelihood is replaced by its quadratic expansion at the current fit (Laplace's
 approximation), the restricted likelihood of that is maximised in ρ = log λ, the coefficients are
-refitted, and so on until they rest. Only the refits touch the rows.
+refitted, and so on until they rest. Only the refits touch the rows, and the other steps see only the
+penalised coefficients, with the rest at their best.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from skzinb._core import Array
+from skzinb._core.axes import principal_axes
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Evaluation, Objective, Penalised
 from skzinb._solver.problem import Problem
@@ -36,37 +39,82 @@ def total_penalty(problem: Problem, smoothness: Array) -> Array:
     return np.tensordot(np.exp(smoothness), problem.penalties, 1)
 
 
+class _Profiled(NamedTuple):
+    """A stack's quadratic expansions in the penalised coefficients alone.
+
+    Attributes
+    ----------
+    information : ndarray of shape (stack, q, q)
+        That of the data, made positive definite by adding ``repair``: a mixture's need not be.
+    penalty : ndarray of shape (stack, q, q)
+    penalties : ndarray of shape (smooths, q, q)
+        Each smooth's own, for λ = 1.
+    follow : ndarray of shape (stack, p, q)
+        How all the parameters move with these.
+    """
+
+    information: Array
+    repair: Array
+    penalty: Array
+    penalties: Array
+    follow: Array
+
+    @classmethod
+    def of(cls, problem: Problem, information: Any, smoothness: Array) -> _Profiled:
+        """``information`` is the penalised one at this ρ."""
+        at, axes = problem.penalised, problem.likelihood.axes(information)
+        bend = np.abs(axes.curvature)[..., None]
+        bend = np.maximum(bend, 1e-14 * bend.max(axis=1, keepdims=True) + 1e-100)
+        chosen = 1.0 * (np.arange(problem.width)[:, None] == at)
+        covariance = axes.steps(axes.slopes(chosen) / bend)
+        precision, penalties = np.linalg.inv(covariance[:, at]), problem.penalties[:, at[:, None], at]
+        penalty, metric = (
+            np.tensordot(np.exp(smoothness), penalties, 1),
+            chosen.T @ (problem.likelihood.metric @ chosen),
+        )
+        own = principal_axes((precision + precision.mT) / 2 - penalty, metric)
+        root, raised = metric @ own.vectors, np.maximum(own.curvature, 1e-12 * own.curvature[:, -1:] + 1e-100)
+        data, repair = ((root * values[:, None]) @ root.mT for values in (raised, raised - own.curvature))
+        return cls(data, repair, penalty, penalties, covariance @ precision)
+
+
+def with_positive_data(problem: Problem, information: Any, smoothness: Array) -> Any:
+    """Return one fit's penalised information, with the data's share of it made positive definite."""
+    repair, at = np.zeros(information.shape), problem.penalised
+    repair[at[:, None], at] = _Profiled.of(problem, information[None], smoothness[None]).repair[0]
+    return information + repair
+
+
 class _Reml(Objective):
     """The restricted log-likelihood of a quadratic log-likelihood, in ρ."""
 
     radius = 3.0
     noise = 1e-7
 
-    def __init__(self, problem: Problem, params: Array, information: Array, penalty: Array, scale: Array) -> None:
-        self.metric = np.eye(len(problem.ranks))
-        self.problem, self.params, self.information, self.scale = problem, params, information, scale
+    def __init__(self, ranks: tuple[int, ...], profiled: _Profiled, params: Array, scale: Array, centre: Array) -> None:
+        self.metric, self.ranks, self.penalties = np.eye(len(ranks)), np.array(ranks), profiled.penalties
+        self.params, self.information, self.scale, self.centre = params, profiled.information, scale, centre
         # At a penalised maximum the log-likelihood's gradient is S θ.
-        self.gradient = (penalty @ params[..., None])[..., 0]
-        self.supports = [np.flatnonzero(matrix.any(axis=0)) for matrix in problem.penalties]
-        self.centre = _START + np.log(_typical_information(problem, information))
+        self.gradient = (profiled.penalty @ params[..., None])[..., 0]
+        self.supports = [np.flatnonzero(matrix.any(axis=0)) for matrix in self.penalties]
 
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
-        penalty, weights = total_penalty(self.problem, params), np.exp(params)
-        scale, theta = self.scale[owners], self.params[owners]
+        weights = np.exp(params)
+        penalty, scale, theta = np.tensordot(weights, self.penalties, 1), self.scale[owners], self.params[owners]
         matrix = self.information[owners] + penalty
         inverse = np.linalg.inv(matrix)
         pull = (penalty @ theta[..., None])[..., 0]
         slope = self.gradient[owners] - pull
         step = (inverse @ slope[..., None])[..., 0]
         best = theta + step
-        ranks, away = np.array(self.problem.ranks), params - self.centre[owners]
+        ranks, away = self.ranks, params - self.centre[owners]
         value = (np.vecdot(slope, step) - np.vecdot(pull, theta)) / scale - np.linalg.slogdet(matrix)[1]
         value += params @ ranks - (away**2).sum(axis=1) / _PRIOR_VARIANCE
 
-        pulls = np.einsum("jpq,sq->sjp", self.problem.penalties, best) * weights[..., None]
+        pulls = np.einsum("jpq,sq->sjp", self.penalties, best) * weights[..., None]
         shrinkers = [
             inverse[:, :, at] @ full[np.ix_(at, at)] * weights[:, j, None, None]
-            for j, (at, full) in enumerate(zip(self.supports, self.problem.penalties, strict=True))
+            for j, (at, full) in enumerate(zip(self.supports, self.penalties, strict=True))
         ]
         spent = np.vecdot(pulls, best[:, None]) / scale[:, None]
         information = -2 * pulls @ inverse @ pulls.mT / scale[:, None, None]
@@ -78,20 +126,13 @@ class _Reml(Objective):
         return value / 2, (ranks - spent) / 2 - away / _PRIOR_VARIANCE, information / 2
 
 
-def _typical_information(problem: Problem, information: Array) -> Array:
-    """Return the information of a row in each smooth's columns, where that has y's units; else 1."""
+def _centre(problem: Problem, information: Any, smoothness: Array) -> Array:
+    """Return the centre of ρ's prior. Where the predictor has y's units, it follows the information of a row."""
     if problem.family.unit_free:
-        return np.ones((len(information), len(problem.ranks)))
-    support = problem.penalties.any(axis=1).T
-    return information.diagonal(axis1=1, axis2=2) @ support / np.trace(problem.penalties, axis1=1, axis2=2)
-
-
-def data_information(problem: Problem, information: Array, penalty: Array) -> Array:
-    """Return the unpenalised information, made positive definite: a mixture's need not be."""
-    whitener = problem.likelihood.whitener
-    values, vectors = np.linalg.eigh(whitener.T @ (information - penalty) @ whitener)
-    root = problem.likelihood.metric @ whitener @ vectors
-    return (root * np.maximum(values, 1e-12 * values[:, -1:] + 1e-100)[:, None]) @ root.mT
+        return np.full(smoothness.shape, _START)
+    diagonals = problem.penalties.diagonal(axis1=1, axis2=2)
+    data = information.diagonal(axis1=1, axis2=2) - np.exp(smoothness) @ diagonals
+    return _START + np.log(np.abs(data) @ (diagonals > 0).T / diagonals.sum(axis=1))
 
 
 def smooth(
@@ -108,14 +149,15 @@ def smooth(
     for _ in range(_MAX_ROUNDS):
         if not active.size:
             break
-        penalty, params = total_penalty(problem, smoothness[active]), solution.params[active]
-        information = data_information(problem, solution.information[active], penalty)
-        scale = np.ones(len(active))
+        params, information = solution.params[active], solution.information[active]
+        profiled, scale = _Profiled.of(problem, information, smoothness[active]), np.ones(len(active))
         if problem.family.has_scale:
-            edf = np.trace(np.linalg.solve(information + penalty, information), axis1=1, axis2=2)
+            shrunk = np.linalg.solve(profiled.information + profiled.penalty, profiled.penalty)
+            edf = problem.width - np.trace(shrunk, axis1=1, axis2=2)
             scale = pearson_sum(problem, params, active) / np.maximum(problem.totals.n - edf, 1) + 1e-300
         scales[active] = scale
-        reml = _Reml(problem, params, information, penalty, scale)
+        centre = _centre(problem, information, smoothness[active])
+        reml = _Reml(problem.ranks, profiled, params[:, problem.penalised], scale, centre)
         found = maximise(reml, smoothness[active], tolerance=1e-6, max_iter=30)
         move = found.params - smoothness[active]
         # The quadratic ignores how the information moves with ρ, which can make the rounds oscillate.
@@ -144,17 +186,21 @@ def _added_covariance(problem: Problem, solution: Solution, smoothness: Array, s
     The prior is flat in λ^(-1/4): flat in λ^(-1/2), intervals over-covered in simulation. Unlike an
     expansion at the estimate, this still widens the band of a curve that was shrunk to a line.
     """
-    usable, out = np.isfinite(solution.value), np.zeros_like(solution.information)
-    penalty, scale = total_penalty(problem, smoothness[usable]), scales[usable, None, None]
-    covariance = np.linalg.inv(data_information(problem, solution.information[usable], penalty) + penalty)
-    factors = np.exp(_LOG_FACTORS)[:, None]
-    for matrix, rank, weight in zip(problem.penalties, problem.ranks, np.exp(smoothness[usable].T), strict=True):
+    usable, out = np.isfinite(solution.value), np.zeros(solution.information.shape)
+    profiled, scale = (
+        _Profiled.of(problem, solution.information[usable], smoothness[usable]),
+        scales[usable, None, None],
+    )
+    covariance, params = np.linalg.inv(profiled.information + profiled.penalty), solution.params[:, problem.penalised]
+    factors, scale = np.exp(_LOG_FACTORS)[:, None], scales[usable, None, None]
+    for matrix, rank, weight in zip(profiled.penalties, problem.ranks, np.exp(smoothness[usable].T), strict=True):
         values, vectors = np.linalg.eigh(matrix)
         root = (vectors[:, -rank:] * np.sqrt(values[-rank:].clip(min=0))) * np.sqrt(weight)[:, None, None]
         # Along these axes the penalty supplies a share of the precision, and multiplying λ has a closed form.
         shares, rotation = np.linalg.eigh(root.mT @ covariance @ root)
         shares, root = shares.clip(1e-12, 1 - 1e-12)[:, None], root @ rotation
-        axes, position = covariance @ root / np.sqrt(shares), solution.params[usable, None] @ root / np.sqrt(shares)
+        axes = profiled.follow @ (covariance @ root / np.sqrt(shares))
+        position = params[usable, None] @ root / np.sqrt(shares)
         precision = 1 + (factors - 1) * shares
         shift = position * (1 - 1 / precision)
         log_mass = ((rank - 0.5) * _LOG_FACTORS - (np.log(precision) + position * shift / scale).sum(axis=2)) / 2

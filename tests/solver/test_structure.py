@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
-from skzinb._core import structured
+from skzinb._core import assembly, structured
 from skzinb._solver import search
 
 
@@ -58,6 +58,11 @@ def test_a_large_category_gives_the_dense_maximum_and_a_small_model(levels):
         sz.CountGLMRegressor("x + g + spline(year, n_knots=3)", cov_type="HC1"),
         sz.HurdleRegressor("x + g", "x", family="poisson"),
         sz.ZINBMarginalRegressor("x + g", "x"),
+        sz.HurdleRegressor("x + g"),
+        sz.HurdleRegressor("g + x + year", "x + g", family="poisson", cov_type="HC0"),
+        sz.GLMRegressor("year + x * g"),
+        poisson("s(x) + g"),
+        sz.ZeroInflatedRegressor("s(x) + g", "x"),
     ],
     ids=repr,
 )
@@ -69,9 +74,30 @@ def test_bordered_information_changes_no_result(levels, model, monkeypatch):
 
     ours = results()
     assert isinstance(model._result.fit.bread, structured.LowRank)
-    monkeypatch.setattr(structured, "MIN_RUN", 10**6)
+    monkeypatch.setattr(assembly, "MIN_RUN", 10**6)
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
     assert isinstance(model._result.fit.bread, np.ndarray)
+
+
+@pytest.mark.filterwarnings("ignore::skzinb.exceptions.BoundaryWarning")
+@pytest.mark.parametrize("kind", [sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor])
+@pytest.mark.parametrize("zero", [None, "g"])
+def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, monkeypatch):
+    rng, codes = np.random.default_rng(8), np.arange(4000) % 160
+    X = pd.DataFrame({"x": rng.normal(size=4000), "g": pd.Categorical(codes)})
+    y = rng.poisson(np.exp(1.5 + 0.3 * X["x"] + rng.normal(0, 0.3, 160)[codes]))
+    # Level 3 has no zeros, and level 5 nothing else.
+    y = np.where(codes == 3, y + 1, y * (rng.random(4000) > 0.3) * (codes != 5))
+
+    def results():
+        model = kind("x + g", zero, family="poisson", n_starts=1).fit(X, y)
+        errors = model.predict_interval(X[codes > 5])["std_error"]
+        return np.concatenate([[model.loglik_], *model.summary().table[["estimate", "std_error"]].T.to_numpy(), errors])
+
+    ours = results()
+    monkeypatch.setattr(assembly, "MIN_RUN", 10**6)
+    assert 0 < np.isnan(ours).sum() < 10
+    assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize(("n", "width"), [(250_000, 3), (20_000, 50)])

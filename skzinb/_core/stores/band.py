@@ -159,7 +159,7 @@ class Band(Store):
         if not isinstance(other, Band):
             return self.layout.reduce(self._shifted(_sum_by(self.first, stored, weighted, other.by_row())))
         theirs = None if other.values is None else np.ascontiguousarray(other.values.T)
-        if other is self and self.is_diagonal:
+        if self.is_diagonal and (other is self or self._has_levels_of(other)):
             return Bordered.of_diagonal(self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0])
         # Rows that start in the same two columns add to the same entries.
         if other is self:
@@ -175,6 +175,11 @@ class Band(Store):
             at = (left + i, right + j) if other is self else (slice(i, i + grid[0]), slice(j, j + grid[1]))
             out[:, *at] += sums[:, i, ..., j]
         return other.layout.reduce(self.layout.reduce(out).mT).mT
+
+    def _has_levels_of(self, other: Band) -> bool:
+        """Say whether the other is diagonal too, with each row in the same column."""
+        same_columns = self._stored == other._stored and np.array_equal(self.layout.positions, other.layout.positions)
+        return other.is_diagonal and same_columns and np.array_equal(self.first, other.first)
 
     def row_forms(self, matrix: Array, other: Any) -> Array:
         if not isinstance(other, Band):
