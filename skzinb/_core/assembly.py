@@ -27,6 +27,13 @@ def shifted(index: Any, by: int) -> Any:
     return slice(index.start + by, index.stop + by) if isinstance(index, slice) else index + by
 
 
+def longest_run(nearest: Array) -> slice:
+    """Return the longest run of columns that do not touch, given the next column that each one touches."""
+    ends = np.minimum.accumulate(nearest[::-1])[::-1]
+    first = int((ends - np.arange(len(ends))).argmax())
+    return slice(first, int(ends[first]))
+
+
 def symmetric(width: int, blocks: Sequence[Placed]) -> Any:
     """Build symmetric matrices from the blocks in one triangle. They are ``Bordered`` if runs have most columns."""
     if len(blocks) == 1 and isinstance(blocks[0][2], np.ndarray) and isinstance(blocks[0][0], slice):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, product
+from itertools import accumulate, combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
+from scipy import sparse as sp
 
 from skzinb._core import Array
-from skzinb._core.assembly import Placed, block_index, shifted, symmetric
-from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
+from skzinb._core.assembly import MIN_RUN, Placed, block_index, shifted, symmetric
+from skzinb._core.stores import Band, Dense, Index, Ones, Sparse, Store, as_slice
+from skzinb._core.stores.band import summing
+from skzinb._core.stores.discovery import by_structure
 from skzinb._core.structured import Bordered
 from skzinb._core.threads import row_slices, thread_map
 
@@ -38,9 +41,11 @@ class Design:
         return cls([(Dense(columns), slice(0, len(columns)))], len(columns))
 
     @classmethod
-    def of_groups(cls, codes: Array, n_groups: int) -> Design:
-        """Return the indicators of groups."""
-        return cls([(Band(codes, None, Layout(n_groups, 1)), slice(0, n_groups))], n_groups)
+    def side_by_side(cls, designs: Sequence[Design]) -> Design:
+        """Return the columns of several designs."""
+        *starts, width = accumulate((design.width for design in designs), initial=0)
+        pairs = zip(designs, starts, strict=True)
+        return cls([(store, shifted(at, by)) for design, by in pairs for store, at in design.stores], width)
 
     @property
     def n_rows(self) -> int:
@@ -80,10 +85,25 @@ class Design:
 
     @staticmethod
     def concatenate(designs: list[Design]) -> Design:
-        """Put designs with the same stores under one another."""
+        """Put designs with the same columns under one another."""
         first, *rest = designs
+        places = np.arange(first.width)
+        if len({tuple((type(store), places[at].tobytes()) for store, at in own.stores) for own in designs}) > 1:
+            # Partitions are packed one by one.
+            whole = Sparse(sp.vstack([own.tocsr() for own in designs], "csr"))
+            return Design([(whole, slice(0, first.width))], first.width)
         stores = [(own.joined([d.stores[k][0] for d in rest]), at) for k, (own, at) in enumerate(first.stores)]
         return Design(stores, first.width)
+
+    def by_structure(self) -> Design:
+        """Return the design with its one-hot and mostly zero columns stored as such."""
+        if not any(found := [by_structure(store) for store, _ in self.stores]):
+            return self
+        stores: list[tuple[Store, Index]] = []
+        for (store, at), split in zip(self.stores, found, strict=True):
+            places = np.arange(self.width)[at]
+            stores += [(own, as_slice(places[where])) for own, where in split] if split else [(store, at)]
+        return Design(stores, self.width)
 
     def packed(self, slices: list[slice]) -> list[Design]:
         """Cut the rows up, with the narrow stores copied into one dense array, which pays when many products follow."""
@@ -126,6 +146,13 @@ class Design:
         """Return a new n × p array."""
         return self.columns().T
 
+    def tocsr(self) -> Any:
+        """Return a new n × p sparse array."""
+        order = np.argsort(np.concatenate([np.arange(self.width)[at] for _, at in self.stores]))
+        out = sp.hstack([sp.csr_array(store.by_row()) for store, _ in self.stores], format="csr")[:, order]
+        out.sort_indices()
+        return out
+
     def dot(self, coef: Array) -> Array:
         """Return X b for each row b of ``coef``, with shape (stack, n)."""
         if not np.count_nonzero(coef):
@@ -146,9 +173,17 @@ class Design:
             out[:, at] = store.transpose_dot(values)
         return out
 
-    def group_sums(self, values: Array, groups: Array, n_groups: int) -> Array:
-        """Return the sums of ``v[i] * X[i]`` within groups for each row v, with shape (stack, groups, p)."""
-        return Design.of_groups(groups, n_groups).cross(self, values)
+    def group_sums(self, values: Array, groups: Array, n_groups: int) -> Design:
+        """Return the sums of ``v[i] * X[i]`` within groups as rows, for one row v after another."""
+        adding = summing(groups, n_groups, values)
+        stores: list[tuple[Store, Index]] = []
+        for store, at in self.stores:
+            sums = adding @ store.by_row()
+            if store.shape[0] > MIN_RUN and sp.issparse(sums):
+                stores.append((Sparse(sums.tocsr()), at))
+            else:
+                stores.append((Dense(sums.toarray().T if sp.issparse(sums) else sums.T), at))
+        return Design(stores, self.width)
 
     def cross(self, other: Design, weights: Array | None) -> Any:
         """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q). None is one row of ones.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from skzinb._core import Array
-from skzinb._core.assembly import MIN_RUN
+from skzinb._core.assembly import MIN_RUN, longest_run
 from skzinb._core.structured import Bordered, by_level
 
 
@@ -41,11 +41,9 @@ def _as_bordered(matrices: Array) -> Bordered | None:
     touching = matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0)
     # In this view row i starts just right of the diagonal and ends on the next diagonal entry.
     nearest = np.arange(1, width) + touching.ravel()[1:].reshape(width - 1, width + 1).argmax(axis=1)
-    ends = np.minimum.accumulate(nearest.clip(max=width)[::-1])[::-1]
-    first = int((ends - np.arange(width - 1)).argmax())
-    if ends[first] - first <= width // 2:
+    run = longest_run(nearest.clip(max=width))
+    if run.stop - run.start <= width // 2:
         return None
-    run = slice(first, int(ends[first]))
     return Bordered((run,), matrices.diagonal(axis1=1, axis2=2)[:, None, None, run], np.delete(matrices, run, axis=1))
 
 

@@ -344,7 +344,8 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     def _is_training(self, X: Any, y: Any) -> bool:
         table = self._table(X)
         block = self._block(table, read_vector(y, "y", table))
-        return same_fingerprint(fingerprint(block), self._fingerprint, np.abs(block.designs[0].columns()).mean(axis=1))
+        sizes = block.designs[0].magnitude().transpose_dot(np.ones((1, table.n_rows)))[0] / max(table.n_rows, 1)
+        return same_fingerprint(fingerprint(block), self._fingerprint, sizes)
 
     def _held_out(self, X: Any, y: Any) -> tuple[float, float]:
         """Return the mean log-likelihood, with each subject as a unit, and the mean squared error."""

@@ -11,14 +11,14 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.linalg import solve_positive, whiten
-from skzinb._core.threads import row_slices, thread_map
+from skzinb._core.stores import Band, Layout
 from skzinb._features.factors import recode
 from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis, SplineOptions, place_knots
 from skzinb._features.table import Table
-from skzinb._solver.mixed import ROWS_AT_ONCE, Subjects
+from skzinb._solver.mixed import Subjects
 
 _KNOT_COUNTS = (2, 3, 4, 6, 10, 15, 22, 30)
 
@@ -52,27 +52,21 @@ class VaryingReader:
         return [baseline] + [1] * len(self.linear_names) + [self.basis.size] * len(self.varying_names)
 
     def design(self, table: Table) -> Design:
-        return Design.of(self.columns(table))
-
-    def columns(self, table: Table, y: Array | None = None) -> Array:
-        """Return the design as an array with one row for each column, and a last one for any y."""
+        """Return the design, with the curves as bands."""
+        # Each number of knots has its own reader, with the same other columns.
         for matrix in {self.linear, self.varying} - table.cache.keys():
-            table.cache[matrix] = matrix.build(table).columns()
-        linear, varying, times = table.cache[self.linear], table.cache[self.varying], table.numbers(self.time)
-        out = np.empty((sum(self.widths) + (y is not None), table.n_rows))
-        skip = int(self.linear.has_intercept and self.varying.has_intercept)
-        start, places = self.basis.size * self.varying.has_intercept, list(self.function_columns().values())
+            table.cache[matrix] = matrix.build(table)
+        linear, basis, size = table.cache[self.linear], self.basis.band(table.numbers(self.time)), self.basis.size
+        layout, columns = Layout(1, size), table.cache[self.varying].columns()
+        curves = [Design([(Band(basis.first, basis.values * own, layout), slice(0, size))], size) for own in columns]
+        if not self.varying.has_intercept:
+            return Design.side_by_side([linear, *curves])
+        linear = linear.select(np.arange(self.linear.has_intercept, linear.width))
+        return Design.side_by_side([curves[0], linear, *curves[1:]])
 
-        def fill(rows: slice) -> None:
-            functions = self.basis(times[rows])
-            out[start : start + len(linear) - skip, rows] = linear[skip:, rows]
-            for column, at in zip(varying, places, strict=True):
-                np.multiply(functions, column[rows], out=out[at, rows])
-            if y is not None:
-                out[-1, rows] = y[rows]
-
-        list(thread_map(fill, row_slices(table.n_rows, ROWS_AT_ONCE), least=4))
-        return out
+    def columns(self, table: Table, y: Array) -> Array:
+        """Return the design as an array with one row for each column, and a last one for y."""
+        return Design.side_by_side([self.design(table), Design.of(y[None])]).columns()
 
     def function_columns(self) -> dict[str, slice]:
         """Return where each coefficient function's basis is."""

@@ -38,6 +38,8 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     passthrough : str or list of str, optional
         Columns to append unchanged, such as an exposure or a cluster. With any, the output is a
         DataFrame, so that the next step can name them.
+    sparse_output : bool, default=False
+        Return a CSR array, which saves time and memory with a category of many levels.
 
     Attributes
     ----------
@@ -54,6 +56,9 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     (4406, 10)
     """
 
+    # A stored transformer may lack it.
+    sparse_output = False
+
     @with_stored_signature
     def __init__(
         self,
@@ -64,6 +69,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         knots: Any = "quantile",
         extrapolation: str = "constant",
         passthrough: Any = None,
+        sparse_output: bool = False,
     ) -> None:
         self.formula = formula
         self.n_knots = n_knots
@@ -71,6 +77,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         self.knots = knots
         self.extrapolation = extrapolation
         self.passthrough = passthrough
+        self.sparse_output = sparse_output
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the levels and knots.
@@ -96,6 +103,8 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
             raise ValueError("There are no rows to learn from: X is empty, or every sample_weight is zero.")
         given = [self.passthrough] if isinstance(self.passthrough, str | int) else self.passthrough
         passed = [table.resolve(column, "passthrough column") for column in ([] if given is None else given)]
+        if passed and self.sparse_output:
+            raise ValueError("A sparse array has no names for passthrough columns. Set sparse_output=False.")
         options = SplineOptions(self.n_knots, self.degree, self.knots, self.extrapolation)
         options.check()
         free = [name for name in table.names if name not in passed]
@@ -151,7 +160,8 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     def _columns(self, table: Table) -> Any:
         skip = int(self._matrix.has_intercept)
         with numerics():
-            values = self._matrix.build(table).toarray()[:, skip:]
+            design = self._matrix.build(table)
+            values = (design.tocsr() if self.sparse_output else design.toarray())[:, skip:]
         if not self._passed:
             return values
         frame = pd.DataFrame(values, index=table.index, columns=self._matrix.names[skip:], copy=False)

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
+from skzinb._core.assembly import MIN_RUN
 from skzinb._core.design import Design
-from skzinb._core.structured import rescaled
+from skzinb._core.structured import LowRank, rescaled
 from skzinb._report.sampling import unit_codes
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
@@ -146,41 +147,53 @@ def sandwich(
         meat = problem.rows.sum(partial(_row_meat, scores, hat, _LEVERAGE_POWERS.get(kind, 0)))
         return bread @ meat @ bread * (n / (n - n_params) if kind == "HC1" else 1), np.inf, f"sandwich ({kind})"
 
-    codes, strata, counts, sums = map(np.concatenate, zip(*problem.rows.sum(partial(_unit_sums, scores)), strict=True))
-    if codes.size:
-        # A cluster may span blocks.
-        _, first, index = np.unique(codes, return_index=True, return_inverse=True)
-        strata, counts, sums = (
-            strata[first],
-            counts[first],
-            Design.of(sums.T).group_sums(np.ones((1, len(index))), index, len(first))[0],
-        )
+    strata, counts, sums = _units(problem.rows.sum(partial(_unit_sums, scores)))
     n_units = counts.sum()
     if kind == "survey":
         n_strata = len(np.unique(strata))
-        if idle_units is not None:
-            # Units outside the analysed subpopulation still belong to the design, with a score of 0.
-            strata, counts = np.append(strata, np.arange(len(idle_units))), np.append(counts, idle_units)
-            sums = np.vstack([sums, np.zeros((len(idle_units), sums.shape[1]))])
-        sizes = np.bincount(strata, counts)
-        if (sizes[np.unique(strata[sums.any(axis=1)])] < 2).any():
-            raise ValueError("A stratum has only one sampling unit, so no variance. Merge it with a similar stratum.")
-        means = Design.of(sums.T).group_sums(counts[None], strata, len(sizes))[0] / np.maximum(sizes, 1)[:, None]
-        sums, counts = sums - means[strata], counts * sizes[strata] / np.maximum(sizes[strata] - 1, 1)
-        factor, df, description = 1.0, n_units - n_strata, f"survey design, {n_units:.0f} units in {n_strata} strata"
-    elif n_units < 2:
+        description = f"survey design, {n_units:.0f} units in {n_strata} strata"
+        return _spread(*_within_strata(sums, strata, counts, idle_units), bread), n_units - n_strata, description
+    if n_units < 2:
         raise ValueError(f"cov_type={kind!r} needs at least two clusters.")
-    elif kind == "cluster":
-        factor = n_units / (n_units - 1) * (n - 1) / (n - n_params)
-        df, description = n_units - 1, f"cluster-robust, {n_units:.0f} clusters"
-    else:
-        factor, df, description = (
-            n_units / (n_units - 1) if kind == "HC1" else 1.0,
-            np.inf,
-            f"sandwich ({kind}) by group",
-        )
-    half = sums @ bread
-    return factor * half.T @ (half * counts[:, None]), df, description
+    covariance = _spread(sums, counts * (1 if kind == "HC0" else n_units / (n_units - 1)), bread)
+    if kind == "cluster":
+        return covariance * ((n - 1) / (n - n_params)), n_units - 1, f"cluster-robust, {n_units:.0f} clusters"
+    return covariance, np.inf, f"sandwich ({kind}) by group"
+
+
+def _units(blocks: list[tuple[Array, Array, Array, Design]]) -> tuple[Array, Array, Design]:
+    """Join the blocks' units, some of which span blocks. Return their strata, multiplicities and score sums."""
+    if len(blocks) == 1:
+        return blocks[0][1:]
+    codes, strata, counts = (np.concatenate([own[k] for own in blocks]) for k in range(3))
+    sums = Design.concatenate([own[3] for own in blocks])
+    if not codes.size:
+        return strata, counts, sums
+    _, first, index = np.unique(codes, return_index=True, return_inverse=True)
+    return strata[first], counts[first], sums.group_sums(np.ones((1, len(index))), index, len(first))
+
+
+def _spread(sums: Design, weights: Array, bread: Any) -> Any:
+    """Return the weighted sum of (B s)(B s)' over the units."""
+    if sums.n_rows > 2 * sums.width:
+        return bread @ sums.cross(sums, weights[None])[0] @ bread
+    # Few units leave it singular, which only a root keeps clear of rounding.
+    out = LowRank(np.zeros(sums.width), bread @ sums.columns() * np.sqrt(weights))
+    return out if sums.width > max(MIN_RUN, sums.n_rows) else out.toarray()
+
+
+def _within_strata(sums: Design, strata: Array, counts: Array, idle_units: Array | None) -> tuple[Design, Array]:
+    """Return a survey's sums less their stratum's mean, and their weights."""
+    columns = sums.columns()
+    if idle_units is not None:
+        # Units outside the analysed subpopulation still belong to the design, with a score of 0.
+        strata, counts = np.append(strata, np.arange(len(idle_units))), np.append(counts, idle_units)
+        columns = np.hstack([columns, np.zeros((len(columns), len(idle_units)))])
+    sizes = np.bincount(strata, counts)
+    if (sizes[strata[columns.any(axis=0)]] < 2).any():
+        raise ValueError("A stratum has only one sampling unit, so no variance. Merge it with a similar stratum.")
+    means = Design.of(columns).group_sums(counts[None], strata, len(sizes)).columns() / np.maximum(sizes, 1)
+    return Design.of(columns - means[:, strata]), counts * (sizes / np.maximum(sizes - 1, 1))[strata]
 
 
 def _row_meat(scores: RowScores, hat: Array | None, power: float, block: Block) -> Array:
@@ -197,7 +210,7 @@ def _row_meat(scores: RowScores, hat: Array | None, power: float, block: Block) 
     return scores.outer_sum(block, values)
 
 
-def _unit_sums(scores: RowScores, block: Block) -> list[tuple[Array, Array, Array, Array]]:
+def _unit_sums(scores: RowScores, block: Block) -> list[tuple[Array, Array, Array, Design]]:
     """Return the units' codes (none for rows), strata, multiplicities and score sums."""
     units, values = unit_codes(block), scores.of(block)
     strata = np.zeros(block.n_rows, np.intp) if block.strata is None else block.strata

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
+from skzinb._core.design import Design
 from skzinb._families import Derivatives, Family
 from skzinb._solver.likelihood import Likelihood, Totals, gradient_of, information_of
 from skzinb._solver.rows import TILE, Block, Rows, of_owners
@@ -113,18 +114,17 @@ class GroupedLikelihood(Likelihood):
         repeats = np.ones(1) if block.repeats is None else of_owners(block.repeats, owners)[0, grouping.starts]
 
         # Louis's identity: take off the posterior variance of each group's score.
-        n_nodes, n_groups = found.nodes.shape
-        weights, parts = block.filled(block.weights), len(block.designs)
+        index, n_groups, parts = grouping.index, found.nodes.shape[1], len(block.designs)
+        roots, weights = np.sqrt(found.probability * repeats), block.filled(block.weights)
         pieces = [
-            design.group_sums(score * weights, grouping.index, n_groups)
-            for design, score in zip(block.designs, found.rows.score, strict=False)
+            design.group_sums((score - mean) * (roots[:, index] * weights), index, n_groups)
+            for design, score, mean in zip(block.designs, found.rows.score, rows.score, strict=False)
         ]
-        pieces += [grouping.sum(score)[..., None] for score in found.rows.score[parts:]]
-        scores = np.concatenate([*pieces, (grouping.sum(found.rows.score[0]) * found.nodes)[..., None]], axis=2)
-        scores -= np.einsum("kg,kgp->gp", found.probability, scores)
-        scores *= np.sqrt(found.probability * repeats)[..., None]
-        scores = scores.reshape(n_nodes * n_groups, -1)
-        return (found.loglik * repeats).sum(keepdims=True), gradient, information - scores.T @ scores
+        sums = [*map(grouping.sum, found.rows.score[parts:]), grouping.sum(found.rows.score[0]) * found.nodes]
+        scalars = np.array([((own - (own * found.probability).sum(axis=0)) * roots).ravel() for own in sums])
+        scores = Design.side_by_side([*pieces, Design.of(scalars)])
+        information = np.asarray(information) - scores.cross(scores, None)
+        return (found.loglik * repeats).sum(keepdims=True), gradient, information
 
 
 def _averaged(found: Posterior, grouping: Grouping) -> Derivatives:

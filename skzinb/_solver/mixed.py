@@ -101,8 +101,11 @@ class CrossProducts:
     def less(self, inner: Array) -> Array:
         """Return C'C - Σ C'W K W'C for each subject's K."""
         flat = self.by_subject.reshape(-1, len(self.total))
-        pulled = inner * self.by_subject if inner.shape[1] == 1 else inner @ self.by_subject
-        return self.total - flat.T @ pulled.reshape(flat.shape)
+        if inner.shape[1] > 1:
+            return self.total - flat.T @ (inner @ self.by_subject).reshape(flat.shape)
+        # A product with its own transpose is half the work.
+        root = np.sqrt(inner[:, 0]) * flat
+        return self.total - root.T @ root
 
     def weighted(self, ratio: Array) -> tuple[Array, float]:
         """Return C'R⁻¹C and log |R|."""

@@ -156,6 +156,12 @@ class Block:
         cuts = np.unique(np.searchsorted(self.groups, self.groups[[rows.start for rows in slices]]))
         return [slice(start, stop) for start, stop in pairwise([*cuts, self.n_rows])]
 
+    def by_structure(self) -> Block:
+        """Return the rows with any one-hot and mostly zero columns stored as such."""
+        found = {design: design.by_structure() for design in dict.fromkeys(self.designs)}
+        same = all(old is new for old, new in found.items())
+        return self if same else replace(self, designs=tuple(map(found.__getitem__, self.designs)))
+
     def packed(self, slices: list[slice]) -> list[Block]:
         """Cut the rows up, with designs that are ready for many products."""
         packs = {design: design.packed(slices) for design in dict.fromkeys(self.designs)}
@@ -207,6 +213,7 @@ class LocalRows(Rows):
     in_memory = True
 
     def __init__(self, whole: Block, blocks: list[Block] | None = None, slices: list[slice] | None = None) -> None:
+        whole = whole.by_structure() if blocks is None else whole
         self._slices = whole.slices() if slices is None else slices
         blocks = whole.packed(self._slices) if blocks is None else blocks
         self._blocks, self.whole = blocks, blocks[0] if len(blocks) == 1 else whole

@@ -8,6 +8,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.axes import principal_axes
+from skzinb._core.design import Design
 from skzinb._solver.likelihood import information_of
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners
@@ -48,10 +49,11 @@ class RowScores:
         return information_of(block.designs, cells, self.repeats(block) * block.filled(block.frequency))[0]
 
     @staticmethod
-    def sums(block: Block, scores: list[Array], units: Array, n_units: int) -> Array:
-        """Return the expanded scores summed within units, with shape (units, p)."""
-        parts = [d.group_sums(score[None], units, n_units)[0] for d, score in zip(block.designs, scores, strict=False)]
-        return np.column_stack([*parts, *(np.bincount(units, score, n_units) for score in scores[len(parts) :])])
+    def sums(block: Block, scores: list[Array], units: Array, n_units: int) -> Design:
+        """Return the expanded scores summed within units, with a row for each unit."""
+        parts = [d.group_sums(score[None], units, n_units) for d, score in zip(block.designs, scores, strict=False)]
+        scalars = [Design.of(np.bincount(units, score, n_units)[None]) for score in scores[len(parts) :]]
+        return Design.side_by_side(parts + scalars)
 
     def forms(self, block: Block, bread: Array) -> dict[tuple[int, int], Array]:
         """Return each row's covariance of each pair of predictors; ``bread`` is the inverse expected information."""

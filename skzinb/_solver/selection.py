@@ -13,7 +13,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from skzinb._core import Array
-from skzinb._core.design import Design
 from skzinb._core.linalg import block_diagonal, solve_positive, whiten
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._solver.mixed import ROWS_AT_ONCE, CrossProducts, Subjects, by_likelihood, by_moments, residual_combination
@@ -99,7 +98,7 @@ class Candidate:
 
     @cached_property
     def rows(self) -> Array:
-        """The working columns and y, which a candidate that loses on BIC never needs."""
+        """The working columns and y, which only cross-validation needs."""
         return self._scale.T @ self._unscaled
 
     def _check_rank(self, gram: Array, squares: Array) -> None:
@@ -176,13 +175,14 @@ class Candidate:
                 break
         active = self.active(params) | (not strength)
         ratio, variance, subjects = model.components.ratio, model.components.variance, self.subjects
-        residuals = self.rows[-1] - params @ self.rows[:-1]
+        residuals = (self._scale @ np.append(-params, 1)) @ self._unscaled
         effects = subjects.effects(ratio, residuals)
         conditional = residuals - subjects.fitted(effects)
         bread = np.zeros((len(params),) * 2)
         bread[np.ix_(active, active)] = np.linalg.inv(model.penalised_curvature(params, strength, active))
         count = len(subjects.sizes)
-        half = Design.of(self.rows[:-1]).group_sums(conditional[None], subjects.codes, count)[0] @ bread
+        scores = Subjects(subjects.codes, conditional[None]).sums(self._unscaled[:-1])[:, 0]
+        half = scores @ (self._scale[:-1, :-1] @ bread)
         return Selection(
             params=params + np.linalg.solve(self.combinations, self.origin),
             combinations=self.combinations,

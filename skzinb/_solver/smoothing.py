@@ -68,10 +68,7 @@ class _Profiled(NamedTuple):
         chosen = 1.0 * (np.arange(problem.width)[:, None] == at)
         covariance = axes.steps(axes.slopes(chosen) / bend)
         precision, penalties = np.linalg.inv(covariance[:, at]), problem.penalties[:, at[:, None], at]
-        penalty, metric = (
-            np.tensordot(np.exp(smoothness), penalties, 1),
-            chosen.T @ (problem.likelihood.metric @ chosen),
-        )
+        penalty, metric = np.tensordot(np.exp(smoothness), penalties, 1), (problem.likelihood.metric @ chosen)[at]
         own = principal_axes((precision + precision.mT) / 2 - penalty, metric)
         root, raised = metric @ own.vectors, np.maximum(own.curvature, 1e-12 * own.curvature[:, -1:] + 1e-100)
         data, repair = ((root * values[:, None]) @ root.mT for values in (raised, raised - own.curvature))
@@ -187,10 +184,7 @@ def _added_covariance(problem: Problem, solution: Solution, smoothness: Array, s
     expansion at the estimate, this still widens the band of a curve that was shrunk to a line.
     """
     usable, out = np.isfinite(solution.value), np.zeros(solution.information.shape)
-    profiled, scale = (
-        _Profiled.of(problem, solution.information[usable], smoothness[usable]),
-        scales[usable, None, None],
-    )
+    profiled = _Profiled.of(problem, solution.information[usable], smoothness[usable])
     covariance, params = np.linalg.inv(profiled.information + profiled.penalty), solution.params[:, problem.penalised]
     factors, scale = np.exp(_LOG_FACTORS)[:, None], scales[usable, None, None]
     for matrix, rank, weight in zip(profiled.penalties, problem.ranks, np.exp(smoothness[usable].T), strict=True):

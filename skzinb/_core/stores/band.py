@@ -119,6 +119,15 @@ class Band(Store):
             out[j * n_rows :][at] = 1 if self.values is None else self.values[j]
         return self.layout.reduce(out.reshape(self._stored, n_rows))
 
+    def by_row(self) -> Any:
+        n_rows, entries, layout = len(self.first), self._entries, self.layout
+        kind = _index_type(entries * n_rows)
+        stored = self._weighted(None).T.ravel(), (self.first[:, None] + np.arange(entries)).ravel().astype(kind)
+        out = sp.csr_array((*stored, entries * np.arange(n_rows + 1, dtype=kind)), (n_rows, self._stored))
+        if layout.mixing is not None:
+            out = out @ sp.kron(sp.eye_array(layout.cells), layout.mixing, "csr")
+        return out[:, layout.kept]
+
     def dot(self, coef: Array) -> Array:
         table = self.layout.expand(coef)
         out = table.take(self.first, axis=1)
@@ -195,12 +204,21 @@ def _sum_by(groups: Array, n_groups: int, weights: Array, rows: Any) -> Array:
     """Sum w[i] × rows[i] within groups for each row w, with shape (stack, groups, q). None is a column of ones."""
     if rows is None:
         return np.array([np.bincount(groups, w, n_groups) for w in weights], float)[..., None]
+    sums = summing(groups, n_groups, weights) @ rows
+    return (sums.toarray() if sp.issparse(sums) else sums).reshape(len(weights), n_groups, -1)
+
+
+def _index_type(most: int) -> type[np.signedinteger]:
+    """Return 32 bits if they will do: scipy's products are quickest with them, and some estimators take no others."""
+    return np.int32 if most < 2**31 else np.int64
+
+
+def summing(groups: Array, n_groups: int, weights: Array) -> Any:
+    """Return the sparse matrix that sums weighted rows within groups, for one row of weights after another."""
     stack, n_rows = weights.shape
-    # scipy's products are quickest with 32-bit indices.
-    kind = np.int32 if stack * max(n_rows, n_groups) < 2**31 else np.int64
+    kind = _index_type(stack * max(n_rows, n_groups))
     cells = groups.astype(kind)
     if stack > 1:
         cells = np.ascontiguousarray((cells + np.arange(0, stack * n_groups, n_groups, dtype=kind)[:, None]).T).ravel()
     starts = np.arange(0, (n_rows + 1) * stack, stack, dtype=kind)
-    sums = sp.csc_array((weights.T.ravel(), cells, starts), (stack * n_groups, n_rows)) @ rows
-    return (sums.toarray() if sp.issparse(sums) else sums).reshape(stack, n_groups, -1)
+    return sp.csc_array((weights.T.ravel(), cells, starts), (stack * n_groups, n_rows))

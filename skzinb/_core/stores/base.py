@@ -71,6 +71,10 @@ class Store(WithoutCaches):
         """Return the plain array, one row for each column."""
 
     @abstractmethod
+    def by_row(self) -> Any:
+        """Return an array or a CSR array, with one row for each row."""
+
+    @abstractmethod
     def dot(self, coef: Array) -> Array:
         """Return X b for each row b of ``coef``, with shape (stack, n)."""
 

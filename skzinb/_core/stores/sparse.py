@@ -14,6 +14,8 @@ from skzinb._core import Array
 from skzinb._core.stores.base import Index, Store, cached_property
 from skzinb._core.stores.dense import Dense
 
+# Columns with more than this share of entries are quicker dense.
+FULL = 0.15
 _MAX_PAIRS_A_ROW = 32
 
 
@@ -30,7 +32,7 @@ class Sparse(Store):
 
     @property
     def stands_alone(self) -> bool:
-        return self.matrix.nnz < 0.15 * self.shape[0] * self.shape[1]
+        return self.matrix.nnz < FULL * self.shape[0] * self.shape[1]
 
     def take(self, rows: Index) -> Sparse:
         if not isinstance(rows, slice):
