@@ -16,15 +16,16 @@ from harness import Cell, duration, send_to_r, times
 from scipy import sparse
 from simulated import simulate
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import SplineTransformer
+from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
 import skzinb as sz
 
 SIZES = (200, 10_000, 1_000_000)
 OPERATIONS = ("fit", "predict", "score", "summary")
-# The models that are timed on the wide, sparse and many-level data too.
+# The models that are timed on the wide, sparse and many-level data at the largest size too.
 MAIN = ("Gaussian", "Poisson", "NB", "ZINB")
 # The most rows x columns² at which a peer takes seconds rather than minutes. fixest's count leaves categories out.
 REACH = {"R stats": 5e8, "MASS": 5e8, "pscl": 5e7, "glmmTMB": 3e6, "lme4": 5e7, "statsmodels": 5e8, "fixest": 5e8}
@@ -110,24 +111,40 @@ def _pipelines(model, data, wanted):
         yield Cell(name, partial(job, pipes[0]), peers, compare=False)
 
 
+def _one_hot_pipelines(data, wanted):
+    """Yield a fit with a spline and a large category, beside scikit-learn's sparse columns."""
+    X, plain = data.frame[[*data.numeric, "time", "g0"]], " + ".join(data.numeric)
+    steps = (SplineTransformer(4, include_bias=False), ["time"]), (OneHotEncoder(drop="first"), ["g0"])
+    for model in (own for own in MODELS if own.sklearn is not None):
+        if wanted(name := f"{model.name}, Pipeline fit, 1,000 levels"):
+            features = sz.SplineFeatures(f"{plain} + spline(time) + g0", n_knots=4, knots="uniform", sparse_output=True)
+            ours = make_pipeline(features, model.ours(None))
+            theirs = make_pipeline(make_column_transformer(*steps, remainder="passthrough"), clone(model.sklearn))
+            y = data.frame[model.response]
+            yield Cell(name, partial(ours.fit, X, y), {"scikit-learn": partial(theirs.fit, X, y)}, compare=False)
+
+
 def _cells(n, seed, wanted):
-    main = [model for model in MODELS if model.name in MAIN]
+    shaped = [model for model in MODELS if model.name in MAIN or n < SIZES[-1]]
     shapes = {"": (8, (4, 5) if n == 200 else (10, 30)), ", 200 columns": (200, ()), ", 1,000 levels": (8, (1000,))}
     for shape, (numeric, levels) in list(shapes.items())[: 1 if n == 200 else None]:
         data = cache(partial(Data, n, numeric, levels, seed))
-        for model in main if shape else MODELS:
+        for model in shaped if shape else MODELS:
             tools = cache(lambda model=model, data=data: _formula_tools(model, data()))
-            yield from _operations(model, f"formula{shape}", OPERATIONS[: 2 if shape else 4], wanted, tools)
+            yield from _operations(model, f"formula{shape}", OPERATIONS, wanted, tools)
     for shape, numeric in {"array": 10, "array, 200 columns": 200, "sparse, 200 columns": 200}.items():
         data = cache(partial(Data, n, numeric, (), seed))
         array = cache(lambda data=data, shape=shape: _array(data(), "sparse" in shape))
-        for model in [own for own in MODELS if not own.grouped] if numeric == 10 else main * (n > 200):
+        for model in [own for own in (MODELS if numeric == 10 else shaped * (n > 200)) if not own.grouped]:
             tools = cache(lambda model=model, data=data, array=array: _array_tools(model, data(), array()))
-            yield from _operations(model, shape, OPERATIONS[: 3 if numeric == 10 else 2], wanted, tools)
+            yield from _operations(model, shape, OPERATIONS[:3], wanted, tools)
     data = Data(n, 10, (), seed)
     for model in MODELS:
         yield from _pipelines(model, data, wanted)
-    yield from (cell for cell in functions.cells(n, seed) if wanted(cell.name))
+    if n == SIZES[1]:
+        yield from _one_hot_pipelines(Data(n, 8, (1000,), seed), wanted)
+    for shape in list(functions.SHAPES)[: None if n == SIZES[1] else 1]:
+        yield from functions.cells(n, shape, seed, wanted)
 
 
 def _array(data, thinned):

@@ -83,6 +83,10 @@ class Design:
         """Return a bound on the absolute values."""
         return Design([(store.magnitude(), at) for store, at in self.stores], self.width)
 
+    def scaled(self, factors: Array) -> Design:
+        """Multiply each row by its factor."""
+        return Design([(store.scaled(factors), at) for store, at in self.stores], self.width)
+
     @staticmethod
     def concatenate(designs: list[Design]) -> Design:
         """Put designs with the same columns under one another."""

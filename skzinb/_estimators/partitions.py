@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from skzinb._estimators.reading import Observations, Reader, Roles, observe
 from skzinb._estimators.sources import NO_ROWS, Source
 from skzinb._families import Family
 from skzinb._features.containers import is_partitioned
-from skzinb._features.expressions import Scalings, column_name, identity
+from skzinb._features.expressions import Scalings, column_name, columns_in, identity
 from skzinb._features.levels import sort_levels
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis
@@ -37,18 +37,34 @@ def _on_partition(
         return function(seen) if seen.table.n_rows else None
 
 
+def _pieces(collection: Any) -> list[Any]:
+    """Return the delayed partitions, which read no more columns from a file than they hold."""
+    # The whole optimiser would merge a narrow y's partitions and not those of X.
+    simpler = collection.simplify()
+    return (simpler if simpler.npartitions == collection.npartitions else collection).to_delayed(optimize_graph=False)
+
+
 @dataclass(frozen=True)
 class Partitions:
-    """The delayed pieces of X, y and any sample_weight."""
+    """A Dask frame, and the delayed pieces of y and any sample_weight."""
 
     family: Family
     roles: Roles
-    pieces: list[tuple[Any, ...]]
+    X: Any
+    vectors: list[list[Any]]
 
-    def map(self, function: Callable[[Observations], T]) -> list[T]:
-        """Apply a function to each partition that has rows. Nothing is kept, so a lost worker costs only its tasks."""
+    def map(self, function: Callable[[Observations], T], columns: Iterable[str] = ()) -> list[T]:
+        """Apply a function to these columns of each partition that has rows.
+
+        Nothing is kept, so a lost worker costs only its tasks.
+        """
+        X, needed = self.X, {*columns, *vars(self.roles).values()}
+        # Other headers are known by their position.
+        if X.columns.is_unique and X.columns.inferred_type == "string":
+            X = X[[name for name in X.columns if name in needed] or X.columns[:1].tolist()]
         task = dask.delayed(partial(_on_partition, self.family, self.roles, function), traverse=False)
-        return [result for result in dask.compute(*(task(*piece) for piece in self.pieces)) if result is not None]
+        tasks = [task(*piece) for piece in zip(_pieces(X), *self.vectors, strict=True)]
+        return [result for result in dask.compute(*tasks) if result is not None]
 
 
 def _counts(seen: Observations) -> Array:
@@ -82,23 +98,24 @@ class PartitionedSample(Sample):
         self.table, self.partitions, self.n_rows, self.n = table, partitions, n_rows, n
         self._known: dict[Any, Any] = {}
 
-    def _once(self, key: Any, function: Callable[[Observations], Any], merge: Callable[[list[Any]], Any]) -> Any:
-        if key not in self._known:
-            self._known[key] = merge(self.partitions.map(function))
+    def _once(
+        self, node: ast.expr, what: Any, function: Callable[[Observations], Any], merge: Callable[..., Any]
+    ) -> Any:
+        if (key := (identity(node), what)) not in self._known:
+            self._known[key] = merge(self.partitions.map(function, columns_in(node)))
         return self._known[key]
 
     def numbers(self, node: ast.expr, scalings: Scalings) -> tuple[Array, Array | None]:
         # Exact quantile knots need the column's distinct values, the one thing of their size to come back.
         return self._once(
-            ("numbers", identity(node)),
+            node,
+            "numbers",
             partial(_tally, node, scalings),
             lambda parts: _distinct(*map(np.concatenate, zip(*parts, strict=True))),
         )
 
     def levels(self, node: ast.expr, scalings: Scalings) -> list[Any]:
-        present = self._once(
-            ("levels", identity(node)), partial(_levels, node, scalings), lambda parts: set().union(*parts)
-        )
+        present = self._once(node, "levels", partial(_levels, node, scalings), lambda parts: set().union(*parts))
         name = column_name(node)
         declared = self.table.series(name).dtype if name is not None else None
         if isinstance(declared, pd.CategoricalDtype) and present <= set(declared.categories):
@@ -106,7 +123,7 @@ class PartitionedSample(Sample):
         return sort_levels(list(present))
 
     def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
-        return self._once((identity(node), basis), partial(_basis_sums, node, scalings, basis), sum) / self.n
+        return self._once(node, basis, partial(_basis_sums, node, scalings, basis), sum) / self.n
 
 
 def _pass(
@@ -125,15 +142,18 @@ class PartitionedRows(Rows):
     reader: Reader
     changes: tuple[Callable[[Block], Block], ...] = ()
 
+    def _map(self, function: Callable[[Block], T], *, whole: bool) -> list[T]:
+        columns = (name for matrix in self.reader.matrices for name in matrix.variables)
+        return self.partitions.map(partial(_pass, self.reader, self.changes, function, whole), columns)
+
     def sum(self, function: Callable[[Block], T]) -> T:
-        return reduce(add, self.partitions.map(partial(_pass, self.reader, self.changes, function, False)))
+        return reduce(add, self._map(function, whole=False))
 
     def transform(self, function: Callable[[Block], Block]) -> PartitionedRows:
         return replace(self, changes=(*self.changes, function))
 
     def sample(self, share: float) -> LocalRows:
-        thin = partial(Block.thin, share=share)
-        return LocalRows(Block.concatenate(self.partitions.map(partial(_pass, self.reader, self.changes, thin, True))))
+        return LocalRows(Block.concatenate(self._map(partial(Block.thin, share=share), whole=True)))
 
     def local(self, purpose: str) -> LocalRows:
         raise _needs_memory(purpose)
@@ -157,10 +177,7 @@ class Partitioned(Source):
                 "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
             )
         self.table, self.roles, self._response = table, roles, y.name
-        # Dask's optimiser would merge a narrow y's partitions and not those of X.
-        self.partitions = Partitions(
-            family, roles, list(zip(*(own.to_delayed(optimize_graph=False) for own in collections), strict=True))
-        )
+        self.partitions = Partitions(family, roles, X, list(map(_pieces, collections[1:])))
         if not (counts := self.partitions.map(_counts)):
             raise ValueError(NO_ROWS)
         n_rows, n, fractional = np.sum(counts, axis=0)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.design import Design
 from skzinb._core.reductions import largest, smallest
 from skzinb._core.threads import row_slices
 from skzinb._families.distributions import MixedDistribution, log_probability
@@ -150,19 +151,20 @@ class Prediction:
             out.append((quantity(up) - quantity(down)) / (2 * step.sum() or 1))
         return out
 
-    def gradients(self, sensitivities: list[Array], rows: slice) -> Array:
-        """Expand sensitivities to the gradient of each of some rows in all the parameters."""
-        designs = self.block.designs
-        parts = [d.take(rows).toarray() * own[rows, None] for d, own in zip(designs, sensitivities, strict=False)]
-        return np.column_stack([*parts, *(own[rows] for own in sensitivities[len(designs) :])])
-
     def std_errors(self, covariance: Covariance, quantity: Callable[[Prediction], Array]) -> Array:
         """Return delta-method standard errors of a row-wise quantity; NaN where it is not determined."""
-        sensitivities, out = self.sensitivities(quantity), np.empty(self.block.n_rows)
-        for rows in row_slices(len(out), 2**20 // len(self.fit.params)):
-            gradients = self.gradients(sensitivities, rows)
-            out[rows] = np.where(self.fit.determines(gradients), covariance.std_errors(gradients), np.nan)
-        return out
+        slopes, designs, n_rows = self.sensitivities(quantity), self.block.designs, self.block.n_rows
+        scalars = [Design.of(own[None]) for own in slopes[len(designs) :]]
+        (gradients,) = Design.side_by_side([*map(Design.scaled, designs, slopes), *scalars]).packed([slice(0, n_rows)])
+        errors = covariance.predictor_errors(gradients, slice(0, gradients.width))
+        if count := self.fit.open_directions.shape[1]:
+            matrix = gradients.tocsr() if gradients.dense_width < gradients.width else gradients.toarray()
+            for rows in row_slices(n_rows, 2**20 // count):
+                errors[rows][~self.fit.determines(matrix[rows])] = np.nan
+            # At a limit the slope can round to 0, which is no certainty.
+            flat = (slopes[0] == 0).nonzero()[0]
+            errors[flat[self.fit.undetermined_rows(0, designs[0].take(flat), self.fit.open_directions)]] = np.nan
+        return errors
 
     def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""

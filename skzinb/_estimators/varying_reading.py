@@ -11,7 +11,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.linalg import solve_positive, whiten
-from skzinb._core.stores import Band, Layout
+from skzinb._core.stores import Layout
 from skzinb._features.factors import recode
 from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
@@ -57,8 +57,8 @@ class VaryingReader:
         for matrix in {self.linear, self.varying} - table.cache.keys():
             table.cache[matrix] = matrix.build(table)
         linear, basis, size = table.cache[self.linear], self.basis.band(table.numbers(self.time)), self.basis.size
-        layout, columns = Layout(1, size), table.cache[self.varying].columns()
-        curves = [Design([(Band(basis.first, basis.values * own, layout), slice(0, size))], size) for own in columns]
+        curve = Design([(replace(basis, layout=Layout(1, size)), slice(0, size))], size)
+        curves = list(map(curve.scaled, table.cache[self.varying].columns()))
         if not self.varying.has_intercept:
             return Design.side_by_side([linear, *curves])
         linear = linear.select(np.arange(self.linear.has_intercept, linear.width))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -148,10 +149,10 @@ class Fit:
         """Which parameters have an estimate and a standard error."""
         return ~self.moves(self.open_directions) & ~self.at_zero
 
-    def determines(self, contrasts: Array, directions: Array | None = None, tolerance: float = 1e-6) -> Array:
-        """Say which combinations of the parameters, given as rows, no open direction moves."""
+    def determines(self, contrasts: Any, directions: Array | None = None, tolerance: float = 1e-6) -> Array:
+        """Say which combinations of the parameters, the rows of a dense or sparse array, no open direction moves."""
         moved = np.abs(contrasts @ (self.open_directions if directions is None else directions))
-        size = np.linalg.norm(contrasts / self.sizes, axis=-1, keepdims=True) if moved.size else 0
+        size = np.sqrt(contrasts**2 @ self.sizes**-2.0)[..., None] if moved.size else 0
         return (moved <= tolerance * size).all(axis=-1)
 
     def undetermined_rows(self, part: int, design: Design, directions: Array) -> Array:

@@ -61,6 +61,7 @@ def test_products_equal_the_dense_ones(left, right, stack):
             (own.cross(other, weights), (X.T * weights[:, None]) @ Z),
             (own.group_sums(weights, groups, 4).toarray(), np.vstack((np.eye(4)[groups].T * weights[:, None]) @ X)),
             (own.tocsr().toarray(), X),
+            (own.scaled(weights[0]).toarray(), X * weights[0, :, None]),
             (own.row_forms(matrix, other), ((X @ matrix) * Z).sum(axis=1)),
             (own.recombine(combinations).toarray(), X @ combinations),
             ((some := own.select(shuffled)).cross(some, None)[0], X[:, shuffled].T @ X[:, shuffled]),

@@ -1,3 +1,4 @@
+import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -51,6 +52,29 @@ def test_partitions_give_the_fit_in_memory(client, frame, model):
     pd.testing.assert_frame_equal(ours.summary().table, expected.summary().table, rtol=tolerance, atol=tolerance)
     assert_allclose(ours.predict(frame).compute(), expected.predict(DATA), rtol=tolerance)
     assert ours.score(frame, frame[response]) == pytest.approx(expected.score(DATA, DATA[response]), rel=tolerance)
+
+
+def test_a_pass_reads_only_the_columns_of_the_model():
+    asked = set()
+
+    def read(rows, columns=None):
+        asked.update(columns or DATA.columns)
+        return DATA.iloc[rows][columns or DATA.columns]
+
+    frame = dd.from_map(read, [slice(0, 1000), slice(1000, None)], meta=DATA[:0])
+    with dask.config.set(scheduler="synchronous"):
+        sz.CountGLMRegressor("spline(sugar, by=age_group)", exposure="hours").fit(frame, frame["y"])
+    assert asked == {"sugar", "age_group", "hours", "y"}
+
+
+def test_clusters_join_across_partitions_that_store_a_category_differently():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(9000) % 20, "unit": rng.integers(60, size=9000), "y": rng.poisson(2, 9000)})
+    frame = dd.from_map(lambda rows: data.iloc[rows], [slice(0, 500), slice(500, None)], meta=data[:0])
+    model = sz.CountGLMRegressor("C(g)", family="poisson", cov_type="cluster", cluster="unit")
+    with dask.config.set(scheduler="synchronous"):
+        ours = clone(model).fit(frame, frame["y"]).covariance()
+    assert_allclose(ours, model.fit(data, data["y"]).covariance(), rtol=1e-5)
 
 
 def test_weights_and_empty_partitions(frame):

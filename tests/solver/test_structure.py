@@ -9,10 +9,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
-from skzinb._core import assembly, structured
+from skzinb._core import assembly, stores, structured
 from skzinb._solver import search
 
 
@@ -148,6 +150,53 @@ def test_sparse_input_gives_the_dense_maximum(form):
     y, given = rng.poisson(np.exp(dense[:, :5].sum(axis=1) / 5)), X if form == "unsorted" else form(dense)
     assert_is_poisson_maximum(poisson().fit(given, y), given, np.column_stack([np.ones(40_000), dense]), y)
     assert np.array_equal(X.indices, indices)
+
+
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("height", [1, "varies"])
+def test_one_hot_columns_are_found_in_a_plain_matrix(form, height):
+    rng = np.random.default_rng(9)
+    few, many = np.eye(30)[rng.integers(30, size=5000), 1:], np.eye(200)[rng.permutation(5000) % 200, 1:]
+    many *= 1 if height == 1 else rng.uniform(1, 2, (5000, 1))
+    X = np.column_stack([rng.normal(size=5000), few, many, rng.normal(size=5000)])
+    y = rng.poisson(np.exp(1 + 0.3 * X[:, 0]))
+    model = poisson().fit(form(X), y)
+    assert_is_poisson_maximum(model, X, np.column_stack([np.ones(5000), X]), y)
+    assert isinstance(model._result.fit.bread, structured.LowRank)
+    X[4001, 100] = np.nan
+    with pytest.raises(ValueError, match=r"'x100' is missing \(NaN\) in 1 row"):
+        poisson().fit(form(X), y)
+
+
+def test_sparse_features_are_the_dense_ones(levels):
+    X, y = levels[0], levels[1] + 1
+    features = sz.SplineFeatures("x + g + spline(year, n_knots=3)", sparse_output=True)
+    ours, dense = features.fit_transform(X), clone(features).set_params(sparse_output=False).fit_transform(X)
+    assert_allclose(ours.toarray(), dense, atol=1e-14)
+    assert ours.nnz <= 6 * len(X)
+    assert ours.indices.dtype == np.int32
+    pipe, bare = make_pipeline(features, poisson()).fit(X, y), poisson(features.formula).fit(X, y)
+    pd.testing.assert_frame_equal(sz.curve(pipe, X, "year"), sz.curve(bare, X, "year"), rtol=1e-4)
+    with pytest.raises(ValueError, match="sparse_output=False"):
+        features.set_params(passthrough="unit").fit(X)
+
+
+@pytest.mark.parametrize("n_clusters", [40, 300, 1000])
+def test_cluster_errors_with_a_large_category_are_the_textbook_ones(levels, n_clusters):
+    X, y = levels[0].assign(unit=np.arange(2500) % n_clusters), levels[1] + 1
+    model = poisson("x + g", cov_type="cluster", cluster="unit").fit(X, y)
+    design, mean = np.column_stack([np.ones(2500), X["x"], pd.get_dummies(X["g"]).iloc[:, 1:]]), model.predict(X)
+    half = np.eye(n_clusters)[X["unit"]].T * (y - mean) @ design @ np.linalg.inv((design.T * mean) @ design)
+    factor = n_clusters / (n_clusters - 1) * 2499 / (2500 - 201)
+    assert_allclose(model.covariance(), factor * half.T @ half, rtol=1e-4, atol=1e-7)
+
+
+def test_a_random_intercept_beside_a_large_category_gives_the_dense_fit(levels, monkeypatch):
+    X, rng = levels[0], np.random.default_rng(10)
+    y = 1 + rng.poisson(np.exp(1 + rng.normal(0, 0.5, 40)[X["unit"]]))
+    ours = poisson("x + g", random_intercept="unit").fit(X, y).summary().table
+    monkeypatch.setattr(stores.Band, "stands_alone", False)
+    pd.testing.assert_frame_equal(ours, poisson("x + g", random_intercept="unit").fit(X, y).summary().table, atol=1e-6)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-120, 1e120])

@@ -112,6 +112,9 @@ class Band(Store):
         layout = self.layout if self.layout.mixing is None else replace(self.layout, mixing=np.abs(self.layout.mixing))
         return Band(self.first, None if self.values is None else np.abs(self.values), layout)
 
+    def scaled(self, factors: Array) -> Band:
+        return Band(self.first, self._weighted(factors[None]), self.layout)
+
     def columns(self) -> Array:
         n_rows = len(self.first)
         out, at = np.zeros(self._stored * n_rows), self.first * n_rows + np.arange(n_rows)

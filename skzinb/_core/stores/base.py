@@ -67,6 +67,10 @@ class Store(WithoutCaches):
         """Return a bound on the absolute values."""
 
     @abstractmethod
+    def scaled(self, factors: Array) -> Store:
+        """Multiply each row by its factor."""
+
+    @abstractmethod
     def columns(self) -> Array:
         """Return the plain array, one row for each column."""
 

@@ -55,6 +55,9 @@ class Dense(Store):
     def magnitude(self) -> Dense:
         return Dense(np.abs(self.values))
 
+    def scaled(self, factors: Array) -> Dense:
+        return Dense(self.values * factors)
+
     def columns(self) -> Array:
         return self.values
 

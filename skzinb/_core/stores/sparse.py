@@ -52,6 +52,10 @@ class Sparse(Store):
         # scipy's abs would sort the user's entries in place.
         return Sparse(abs(self.matrix.copy()))
 
+    def scaled(self, factors: Array) -> Sparse:
+        own = self.matrix
+        return Sparse(_sharing(copy(own), own.data * factors.repeat(np.diff(own.indptr)), own.indices, own.indptr))
+
     def columns(self) -> Array:
         return self.matrix.toarray().T
 
@@ -93,9 +97,7 @@ class Sparse(Store):
         if isinstance(other, Dense):
             scaled = (weights[:, None] * other.values).reshape(-1, n_rows)
             return self.transpose_dot(scaled).reshape(len(weights), -1, width).mT
-        own, sizes = self.matrix, np.diff(self.matrix.indptr)
-        lefts = [sp.csc_array((own.data * w.repeat(sizes), own.indices, own.indptr), self.shape) for w in weights]
-        return np.array([(left.tocsr() @ other.matrix).toarray() for left in lefts])
+        return np.array([(self.scaled(w).matrix.T.tocsr() @ other.matrix).toarray() for w in weights])
 
     @cached_property
     def _has_few_pairs(self) -> bool:
