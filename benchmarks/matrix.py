@@ -4,6 +4,7 @@ import compileall
 import re
 import subprocess
 import sys
+import warnings
 from collections import defaultdict
 from functools import cache, partial
 from importlib.util import find_spec
@@ -172,6 +173,7 @@ def _import_cell():
 
 def report(seed, only):
     """Print one row for each job, with a column for each size. ``only`` is matched against "job @ rows"."""
+    warnings.simplefilter("ignore", sz.SkzinbWarning)
     table, ratios = defaultdict(dict), []
     for n in SIZES:
 

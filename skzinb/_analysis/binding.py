@@ -137,7 +137,7 @@ class Model:
     def on_training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
         """Attach rows, refusing any but those that the model was fitted to."""
         bound = self.on(X, y, sample_weight)
-        block, fit = bound.block, self.fit
+        block, fit = bound.unchecked, self.fit
         if not bound.is_training:
             raise ValueError("These X and y are not the rows that the model was fitted to. Pass its training data.")
         found = block.weighted_sum(), block.weighted_sum(block.y[0])
@@ -156,16 +156,29 @@ class Bound:
     seen: Observations
 
     @cached_property
-    def block(self) -> Block:
-        """The rows in the order of X, in the user's columns, with the sampling design."""
+    def unchecked(self) -> Block:
+        """``block`` with any missing values, which a prediction refuses at no cost."""
         reader = self.model.estimator._reader
         roles = [role for role in ("cluster", "strata") if getattr(reader.roles, role) in self.seen.table.names]
-        return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen)
+        return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen, checked=False)
+
+    @cached_property
+    def _fingerprint(self) -> Array:
+        found = LocalRows.as_built(block := self.unchecked).sum(fingerprint)
+        if block.check is not None and not np.isfinite(found).all():
+            block.check()
+        return found
+
+    @cached_property
+    def block(self) -> Block:
+        """The rows in the order of X, in the user's columns, with the sampling design."""
+        _ = self._fingerprint  # refuses missing values
+        return replace(self.unchecked, check=None)
 
     @property
     def is_training(self) -> bool:
         fit = self.model.fit
-        found, sizes = LocalRows.as_built(self.block).sum(fingerprint), fit.sizes[: fit.spans[-1].stop]
+        found, sizes = self._fingerprint, fit.sizes[: fit.spans[-1].stop]
         return any(same_fingerprint(found, known, sizes) for known in self.model.estimator._fingerprints)
 
     @cached_property
@@ -182,7 +195,7 @@ class Bound:
 
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""
-        return self.model.estimator._row_wise(self.seen.table, quantity, self.block)
+        return self.model.estimator._row_wise(self.seen.table, quantity, self.unchecked)
 
     def spread_out(self, values: Array) -> Array:
         """Return one value for each row of X: NaN in rows that have no weight or exposure."""

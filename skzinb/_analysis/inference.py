@@ -77,28 +77,29 @@ def profile_intervals(
     return pd.DataFrame(columns).iloc[wanted].reset_index(drop=True)
 
 
-def _named_positions(result: Result, part: str | None) -> dict[str, list[int]]:
-    """Map the names of coefficients and of whole terms to their places."""
-    known: dict[str, list[int]] = {}
-    for j, (own, name) in enumerate(zip(*result.labels, strict=True)):
-        if part in (None, own):
-            known.setdefault(name, []).append(j)
-    for own, term, columns in result.terms:
-        if part in (None, own):
-            known.setdefault(term.name, []).extend(range(columns.start, columns.stop))
-    return known
+def _named(result: Result, name: str, part: str | None) -> list[int]:
+    """Return the places of the coefficients or whole terms of this name; failing that, whatever its spaces."""
+    (parts, labels), terms = result.labels, result.terms
+    for spelling in (str, lambda text: text.replace(" ", "")):
+        wanted = spelling(name)
+        found = [j for j, label in enumerate(map(spelling, labels)) if label == wanted and part in (None, parts[j])]
+        for own, term, columns in terms:
+            if spelling(term.name) == wanted and part in (None, own):
+                found += range(columns.start, columns.stop)
+        if found:
+            break
+    return found
 
 
 def _positions(result: Result, names: Any, part: str | None) -> Array:
-    known = {name.replace(" ", ""): at for name, at in _named_positions(result, part).items()} | _named_positions(
-        result, part
-    )
-    out = []
+    out = set()
     for name in [names] if isinstance(names, str) else names:
-        if (found := known.get(name) or known.get(name.replace(" ", ""))) is None:
-            raise ValueError(f"The model has no term {name!r}. {suggestion(name, _named_positions(result, part))}")
-        out += found
-    return np.unique(out).astype(int)
+        if not (found := _named(result, name, part)):
+            known = [*zip(*result.labels, strict=True), *((own, term.name) for own, term, _ in result.terms)]
+            choices = dict.fromkeys(label for own, label in known if part in (None, own))
+            raise ValueError(f"The model has no term {name!r}. {suggestion(name, choices)}")
+        out.update(found)
+    return np.array(sorted(out), int)
 
 
 def _equation(text: str, result: Result, part: str) -> Array:
@@ -164,14 +165,13 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
     items = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
     covariance, where = result.covariance, None if part == "both" else part
     method = f"Wald {'chi2' if np.isinf(covariance.df) else 'F'}, {covariance.description}"
-    known = {name.replace(" ", "") for name in _named_positions(result, where)}
     if not all(isinstance(item, str) for item in items):
         words, contrasts = "the given contrasts hold", np.atleast_2d(np.asarray(items, float))
         if contrasts.shape[1] not in (len(fit.params), fit.spans[-1].stop):
             raise ValueError(f"The matrix needs one column for each of the {len(fit.params)} rows of summary().table.")
         contrasts = np.pad(contrasts, ((0, 0), (0, len(fit.params) - contrasts.shape[1])))
     else:
-        equations = [item for item in items if "=" in item and item.replace(" ", "") not in known]
+        equations = [item for item in items if "=" in item and not _named(result, item, where)]
         names = [item for item in items if item not in equations]
         words = " and ".join([*(f"{name} has no effect" for name in names), *equations])
         words += f" ({'both parts' if part == 'both' else f'{part} part'})" * (len(fit.spans) > 1)

@@ -55,11 +55,12 @@ def _fit_batch(estimator: Any, source: InMemory, reader: Any, problem: Problem, 
     ordinary = solution.converged & well_determined(stack, solution.information, solution.value)
     ordinary &= (np.abs(solution.params[:, stack.n_coefficients :]) > 1e-2).all(axis=1) & (stack.combinations is None)
     ordinary &= estimator.cov_type == "model" and not (stack.ranks or stack.n_nodes or stack.family.has_scale)
-    ordinary &= not stack.family.reports_expected_information
-    errors, loglik = np.sqrt(refits.bread.diagonal(axis1=1, axis2=2)) * np.abs(refits.slopes), refits.loglik
-    out: list[tuple[Any, ...]] = [
-        (*own, np.inf, ll, "ok", "") for *own, ll in zip(refits.params, errors, loglik, strict=True)
-    ]
+    # Beside a large category, a stack's inverses would cost more than each fit's own record.
+    ordinary &= not stack.family.reports_expected_information and isinstance(solution.information, np.ndarray)
+    out: list[tuple[Any, ...]] = [()] * len(y)
+    if ordinary.any():
+        errors = np.sqrt(refits.bread.diagonal(axis1=1, axis2=2)) * np.abs(refits.slopes)
+        out = [(*own, np.inf, ll, "ok", "") for *own, ll in zip(refits.params, errors, refits.loglik, strict=True)]
     for i in np.flatnonzero(~ordinary):
         single = restack(problem, y=y[i : i + 1])
         try:

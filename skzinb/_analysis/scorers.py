@@ -93,7 +93,7 @@ def _criterion(model: Model, name: str, X: Any, y: Any, sample_weight: Any) -> f
 
 def mean_loglik(bound: Bound) -> float:
     """Return the log-likelihood for each unit of weight."""
-    model, block = bound.model, bound.block
+    model, block = bound.model, bound.unchecked
     family = model.fit.family
     if family.has_scale and family.is_count:
         raise ValueError("A quasi-Poisson model has no likelihood. Score it with skzinb.neg_deviance_scorer.")
@@ -113,7 +113,7 @@ def mean_deviance(bound: Bound) -> float:
     """Return the deviance of the predicted means for each unit of weight."""
     deviance = bound.model.fit.family.comparable_deviance
     values = bound.row_wise(lambda own: deviance(own.block.y[0], own.mean(), own.block.trials))
-    return float(np.average(values, weights=bound.block.weights))
+    return float(np.average(values, weights=bound.unchecked.weights))
 
 
 log_likelihood_scorer = Scorer("log_likelihood", "Score by the mean log-likelihood of the given rows.")

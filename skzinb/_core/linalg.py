@@ -87,15 +87,25 @@ def is_positive(matrices: Any) -> Array:
     return ~np.isnan(np.add.reduce(solve_positive(matrices, np.ones((matrices.shape[1], 1))), axis=(1, 2)))
 
 
-def inverse_of_positive(matrix: Array) -> Array | None:
-    """Return the inverse of one matrix, or None if it is not positive definite."""
-    if len(matrix) > MIN_RUN and (bordered := _as_bordered(matrix[None])) is not None:
+def cholesky(matrix: Array) -> Array | None:
+    """Return one matrix's lower factor, or None if it is not positive definite."""
+    factor, failure = lapack.dpotrf(matrix.T, 1)
+    return None if failure else factor
+
+
+def solve_factored(factor: Array, rows: Array) -> Array:
+    """Solve for each row, given a lower Cholesky factor."""
+    return lapack.dpotrs(factor, rows.T, 1)[0].T
+
+
+def inverse_of_positive(matrix: Array, factor: Array | None = None) -> Array | None:
+    """Return the inverse of one matrix, whose factor may be known, or None if it is not positive definite."""
+    if factor is None and len(matrix) > MIN_RUN and (bordered := _as_bordered(matrix[None])) is not None:
         inverse = _solve_around(bordered, np.eye(len(matrix)))[0]
+    elif factor is None and (factor := cholesky(matrix)) is None:
+        return None
     else:
-        factor, failure = lapack.dpotrf(matrix.T, 1)
-        if failure:
-            return None
-        root = lapack.dtrtri(factor, 1, overwrite_c=True)[0]
+        root = lapack.dtrtri(factor, 1)[0]
         inverse = root.T.dot(root)
     return inverse if isfinite(inverse.trace()) else None
 

@@ -47,6 +47,13 @@ def _set_blas_threads(counts: Sequence[int] = ()) -> None:
             let_go()
 
 
+def _start_worker() -> None:
+    # Some BLAS libraries keep a limit for each thread. A worker may start only after the last user has left.
+    with _budget.lock:
+        if _budget.users:
+            _set_blas_threads()
+
+
 class numerics:
     """Hold BLAS to one thread and silence floating-point warnings.
 
@@ -97,8 +104,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -
     tasks: dict[int, Future[R]] = {}
     own, untaken = {}, (k for k in range(len(items)) if k in tasks and tasks[k].cancel())
     try:
-        # Some BLAS libraries, such as MKL, keep a limit for each thread.
-        _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb", _set_blas_threads)
+        _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb", _start_worker)
         tasks.update((k, _budget.pool.submit(quietly, item)) for k, item in enumerate(items))
         for k in range(len(items)):
             while k not in own and not tasks[k].done() and (j := next(untaken, None)) is not None:

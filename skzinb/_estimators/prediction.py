@@ -161,8 +161,8 @@ class Prediction:
             matrix = gradients.tocsr() if gradients.dense_width < gradients.width else gradients.toarray()
             for rows in row_slices(n_rows, 2**20 // count):
                 errors[rows][~self.fit.determines(matrix[rows])] = np.nan
-            # At a limit the slope can round to 0, which is no certainty.
-            flat = (slopes[0] == 0).nonzero()[0]
+            # At a limit every slope can round to 0, which is no certainty.
+            flat = (errors == 0).nonzero()[0]
             errors[flat[self.fit.undetermined_rows(0, designs[0].take(flat), self.fit.open_directions)]] = np.nan
         return errors
 

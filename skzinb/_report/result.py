@@ -105,16 +105,16 @@ class Result:
 
         A penalised curve is tested in the directions that the data decide, and counts its edf.
         """
-        identity = np.eye(len(self.fit.params))
-        chosen = np.zeros(len(identity), bool)
+        places = np.arange(len(self.fit.params))
+        chosen = np.zeros(len(places), bool)
         chosen[columns] = True
         rows, edf = [], 0.0
         for smooth in self.fit.smooths:
             if chosen[smooth.columns].all():
                 chosen[smooth.columns] = False
-                rows.append(smooth.contrasts @ identity[smooth.columns])
+                rows.append(smooth.contrasts @ (places[smooth.columns, None] == places))
                 edf += smooth.edf
-        return np.vstack([*rows, identity[chosen]]), edf + int(chosen.sum())
+        return np.vstack([*rows, places[chosen, None] == places], dtype=float), edf + int(chosen.sum())
 
     def term_test(self, columns: Any) -> tuple[float, float, float]:
         """Return the df, Wald statistic and p-value of that hypothesis."""

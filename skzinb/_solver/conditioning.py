@@ -11,8 +11,8 @@ from scipy import linalg
 
 from skzinb._core import Array
 from skzinb._core.design import Penalty
-from skzinb._core.linalg import inverse_of_positive, is_positive, solve_positive
-from skzinb._core.reductions import largest
+from skzinb._core.linalg import cholesky, is_positive, solve_factored, solve_positive
+from skzinb._core.reductions import largest, smallest
 from skzinb._core.stores.base import cached_property
 from skzinb._core.structured import Bordered, add_to_diagonal
 from skzinb._solver.rows import Block, Rows
@@ -52,13 +52,15 @@ class Conditioned:
     penalties: list[Array]
 
     @cached_property
-    def inverse(self) -> Array | None:
-        """The inverse of ``gram``, unless that is bordered or singular."""
-        return None if isinstance(self.gram, Bordered) else inverse_of_positive(self.gram)
+    def factor(self) -> Array | None:
+        """The Cholesky factor of ``gram``, unless that is bordered or singular."""
+        return None if isinstance(self.gram, Bordered) else cholesky(self.gram)
 
     def solve(self, sums: Array) -> Array:
         """Return the least-squares coefficients for each row of mean products with the columns."""
-        return solve_positive(self.gram[None], sums.T)[0].T if self.inverse is None else sums.dot(self.inverse)
+        return (
+            solve_positive(self.gram[None], sums.T)[0].T if self.factor is None else solve_factored(self.factor, sums)
+        )
 
 
 def _gram(part: int, combinations: Array | None, block: Block) -> Array:
@@ -84,9 +86,7 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         squares = gram.diagonal()
     sizes = np.sqrt(np.abs(squares))
     as_given = Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
-    # The inverse tells what share of each column all the others leave.
-    inverse = as_given.inverse
-    if _is_clear_bordered(gram) if inverse is None else largest(inverse.diagonal() * squares) < 1 / _TROUBLED:
+    if _is_clear_bordered(gram) or _is_sound(as_given.factor, gram):
         return as_given
 
     combinations, aliases = np.eye(width), []
@@ -106,6 +106,11 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         return as_given
     working = _working_penalties(combinations, penalties)
     return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
+
+
+def _is_sound(factor: Array | None, gram: Array) -> bool:
+    """Say whether the earlier columns leave enough of each."""
+    return factor is not None and smallest(factor.diagonal() ** 2 / gram.diagonal()) > _TROUBLED
 
 
 def _is_clear_bordered(gram: Array) -> bool:
@@ -152,9 +157,9 @@ def _residual_combinations(gram: Array) -> Array | None:
         if leading is not None:
             return leading
     gram = np.asarray(gram)
-    width, (factor, failure) = len(gram), linalg.lapack.dpotrf(gram, lower=1)
-    if not failure and (factor.diagonal() ** 2 > _TROUBLED * gram.diagonal()).all():
+    if _is_sound(cholesky(gram), gram):
         return None
+    width = len(gram)
     factor, sound = np.zeros((width, width)), np.zeros(width, bool)
     for j in range(width):
         column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]

@@ -152,10 +152,8 @@ def _unit_length(directions: Array, sizes: Array) -> Array:
 
 def _invert(problem: Problem, information: Array, boundary: Boundary) -> tuple[Array, bool]:
     """Invert the information on the directions that the data determine; say if it is positive there."""
-    if (inverse := problem.likelihood.fixed_inverse) is not None:
-        return inverse, True
     whole = isinstance(information, np.ndarray) and not (boundary.flat.size or np.count_nonzero(boundary.at_zero))
-    if whole and (inverse := inverse_of_positive(information)) is not None:
+    if whole and (inverse := inverse_of_positive(information, problem.likelihood.fixed_factor)) is not None:
         return inverse, True
     axes = remaining_axes(problem, information, boundary.at_zero, boundary.flat)
     return axes.inverse(), bool((axes.curvature > 0).all())

@@ -12,6 +12,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.assembly import symmetric
 from skzinb._core.design import Design
+from skzinb._core.linalg import solve_factored
 from skzinb._core.reductions import largest
 from skzinb._core.structured import concatenate, substituted
 from skzinb._core.threads import row_slices, thread_map
@@ -167,12 +168,12 @@ class Likelihood(Objective):
     ----------
     fixed_information : ndarray of shape (1, p, p) or None
         The information, where it is known to be the same at all parameters.
-    fixed_inverse : ndarray of shape (p, p) or None
-        Its inverse, unless it is bordered.
+    fixed_factor : ndarray of shape (p, p) or None
+        Its Cholesky factor, unless it is bordered.
     """
 
     fixed_information: Array | None = None
-    fixed_inverse: Array | None = None
+    fixed_factor: Array | None = None
 
     def __init__(self, family: Family, rows: Rows, totals: Totals, metric: Array) -> None:
         self.family, self.rows, self.totals, self.metric = family, rows, totals, metric
@@ -229,8 +230,8 @@ class Likelihood(Objective):
         return value, gradient
 
     def newton_steps(self, information: Array, gradient: Array) -> Array:
-        inverse = self.fixed_inverse
-        return super().newton_steps(information, gradient) if inverse is None else gradient.dot(inverse)
+        factor = self.fixed_factor
+        return super().newton_steps(information, gradient) if factor is None else solve_factored(factor, gradient)
 
     def negligible(self, steps: Array, lengths: Array) -> Array | bool:
         if not (short := lengths < NEGLIGIBLE / 3).any():

@@ -118,9 +118,9 @@ class Problem:
             return GroupedLikelihood(self.family, self.rows, self.totals, metric, self.n_nodes)
         likelihood = Likelihood(self.family, self.rows, self.totals, metric)
         if self.family.is_linear and self.knows_gram:
-            weight, inverse = self.totals.weight[0], self.parts[0].inverse
+            weight, factor = self.totals.weight[0], self.parts[0].factor
             likelihood.fixed_information = metric[None] * weight
-            likelihood.fixed_inverse = None if inverse is None else inverse / weight
+            likelihood.fixed_factor = None if factor is None else factor * weight**0.5
         return likelihood
 
     @cached_property

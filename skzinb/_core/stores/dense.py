@@ -70,6 +70,12 @@ class Dense(Store):
     def transpose_dot(self, values: Array) -> Array:
         return _product(values, self.values.T)
 
+    def row_forms(self, matrix: Array, other: Any) -> Array:
+        if isinstance(other, Dense) and len(other.values) > 1 and other.values.flags.f_contiguous:
+            # Sums run along memory.
+            return np.vecdot(_product(self.values.T, matrix), other.values.T)
+        return super().row_forms(matrix, other)
+
     def cross(self, other: Dense, weights: Array | None) -> Array:
         left, right = self.values, other.values
         if weights is None:

@@ -16,7 +16,7 @@ from skzinb._core.stores.dense import Dense
 
 # Columns with more than this share of entries are quicker dense.
 FULL = 0.15
-_MAX_PAIRS_A_ROW = 32
+_MAX_PAIRS_A_ROW, _MOST_PAIRS_KEPT = 32, 2**17
 
 
 @dataclass(eq=False)
@@ -25,6 +25,7 @@ class Sparse(Store):
 
     matrix: Any
     rank = 1
+    _kept = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,8 +85,9 @@ class Sparse(Store):
         width, n_rows = self.shape
         if other is self and self._has_few_pairs:
             if weights is None:
-                # Least squares never asks again, so its pairs are not kept.
-                _, cells, products = self._pair_products()
+                _, cells, products = pairs = self._pair_products()
+                # Least squares never asks again, so many pairs are not kept.
+                self._kept = pairs if len(cells) < _MOST_PAIRS_KEPT else None
                 half, weights = np.bincount(cells, products, width * width), np.ones((1, n_rows))
             else:
                 half = np.array([self._pairs @ w for w in weights])
@@ -133,7 +135,7 @@ class Sparse(Store):
     @cached_property
     def _pairs(self) -> Any:
         """The matrix that takes row weights to what lies on one side of the diagonal of X'WX."""
-        (runs, cells, products), (width, n_rows) = self._pair_products(), self.shape
+        (runs, cells, products), (width, n_rows) = self._kept or self._pair_products(), self.shape
         rows = np.concatenate([cells[:0], *(np.tile(own.astype(cells.dtype), count) for own, count in runs)])
         return sp.coo_array((products, (cells, rows)), (width * width, n_rows))
 
