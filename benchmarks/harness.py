@@ -152,7 +152,7 @@ class Outcome(NamedTuple):
     top: str = ""
 
 
-def _in_turns(ours, peer, rounds=7):
+def _in_turns(ours, peer, rounds=5):
     """Return each job's best median of several rounds, so that no slow spell of the machine decides a close race."""
     return np.min([[measure(job, 0.04, hopeless=0.1)[0] for job in (ours, peer)] for _ in range(rounds)], axis=0)
 

@@ -12,6 +12,7 @@ import pandas as pd
 from skzinb._analysis.binding import numerical
 from skzinb._core import Array
 from skzinb._core.options import check_level
+from skzinb._core.structured import Bordered
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.reading import Roles
@@ -137,7 +138,9 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     rows = np.arange(table.n_rows) if source.seen.keep is None else np.flatnonzero(source.seen.keep)
     if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
         rows = rows[np.argsort(groups, kind="stable")]
-    size = max(1, _CELLS_AT_ONCE // (len(rows) + problem.width**2))
+    metric: Any = problem.metric_of_coefficients
+    compact = isinstance(metric, Bordered) and not (problem.ranks or problem.n_nodes)
+    size = max(1, _CELLS_AT_ONCE // (len(rows) + (metric.border.size if compact else problem.width**2)))
     batches = [valid[own] for own in row_slices(len(valid), size) if own.stop]
     fit_batch = partial(_fit_batch, estimator, source, reader, problem)
     for results, batch in zip(

@@ -58,9 +58,8 @@ class Conditioned:
 
     def solve(self, sums: Array) -> Array:
         """Return the least-squares coefficients for each row of mean products with the columns."""
-        return (
-            solve_positive(self.gram[None], sums.T)[0].T if self.factor is None else solve_factored(self.factor, sums)
-        )
+        factor = self.factor
+        return solve_positive(self.gram[None], sums.T)[0].T if factor is None else solve_factored(factor, sums)
 
 
 def _gram(part: int, combinations: Array | None, block: Block) -> Array:

@@ -84,7 +84,8 @@ class Refits:
 
 def restack(problem: Problem, y: Array | None = None, repeats: Array | None = None) -> Problem:
     """Return the stack of problems with these responses or resampling counts, one row for each."""
-    return problem.on(problem.rows.local("resampling").restack(y=y, repeats=repeats))
+    stack = problem.on(problem.rows.local("resampling").restack(y=y, repeats=repeats))
+    return replace(stack, as_conditioned=problem.as_conditioned and repeats is None)
 
 
 def refit(stack: Problem, start: Array, smoothness: Array, tolerance: float = RESAMPLE_TOLERANCE) -> Refits:
