@@ -100,7 +100,7 @@ def test_extras_are_not_imported_and_a_missing_one_names_its_command():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", ["models-0.1.pkl", "models-0.1-levels.pkl"])
+@pytest.mark.parametrize("name", ["models-0.1.pkl", "models-0.1-levels.pkl", "models-0.1-pairs.pkl"])
 def test_models_stored_by_the_first_release_still_open(name):
     stored = pickle.loads((DATA / name).read_bytes())
     X = sz.datasets.load_nmes()[:20].assign(site=np.arange(20))

@@ -87,7 +87,7 @@ class WideStarts(MixtureStarts):
 
     With weak inflation the highest maximum is often a step: π is 1 beyond a plane that has only
     zeros behind it, and 0 elsewhere. A plane can be scored without fitting, by the likelihood that
-    the plain count model loses on those zeros, so thousands are screened and the best are climbed.
+    the plain count model loses on those zeros, so hundreds are screened and the best are climbed.
     """
 
     def __init__(self, problem: Problem, owner: Array, base: Array) -> None:
@@ -141,7 +141,7 @@ class WideStarts(MixtureStarts):
 
     def _planes(self, count: int) -> Array:
         """Screen directions, then refine the best by ever smaller random moves."""
-        tries = int(np.clip(60_000 / self.block.n_rows, 10, 40)) * count
+        tries = int(np.clip(60_000 / self.block.n_rows, 10, 15)) * count
         if len(self.centre) <= 2:
             return self._best(self._columns, 0.5, count, 0.9)
         planes = self._best(np.vstack([self._columns, self._toward_zeros(tries)]), 0.5, count, 0.9)

@@ -168,5 +168,5 @@ def _losers(metric: Array, rivals: int, targets: Array, value: Array, decrement:
     behind = (value[leader, None] - values).ravel()
     apart = (targets.reshape(len(leader), rivals, -1) - targets[leader, None]).reshape(targets.shape)
     # Where the surface is not a plain hilltop, the decrement says less about what is left to gain.
-    level = decrement < np.where(exact, 0.1, 0.01) * np.minimum(behind, 30) + 1e-4
+    level = decrement < np.where(exact, 0.03, 0.005) * np.minimum(behind, 30) + 1e-4
     return (level | (np.vecdot(apart @ metric, apart) < 1)) & (behind > 0)

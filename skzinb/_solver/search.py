@@ -33,7 +33,7 @@ def find_maximum(
     if not problem.family.is_mixture or n_starts == 1:
         return climber.first_maximum(tolerance)
     # On few rows a step costs its overhead, so the first climb's last steps wait to share it with the other starts.
-    unfinished, totals = problem.totals.n_rows <= 5000, problem.totals
+    unfinished, totals = problem.totals.n_rows <= 5000 and problem.rows.in_memory, problem.totals
     solution = climber.first_maximum(max(tolerance, 1.0) if unfinished else tolerance)
     vague = vagueness(problem, solution)
     # A model that is wrong can have several sharp maxima at any n, so more rows earn no more trust.
@@ -56,7 +56,7 @@ def find_maximum(
 
 def _planes_worth_trying(width: int) -> int:
     """More columns allow more planes, but past ten each climb is dear and the best is out of reach."""
-    return min(max(2 * (width - 1), 4 * (width - 3)), 16) if width <= 10 else 6
+    return min(max(2 * (width - 1), 4 * (width - 2)), 16) if width <= 10 else 6
 
 
 def _search_widely(
