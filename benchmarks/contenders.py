@@ -168,7 +168,9 @@ class Statsmodels(Tool):
         return self.fitted.predict(self._with_constant())[0]
 
     def job(self, operation):
-        return getattr(self, operation) if operation in ("fit", "predict") else None
+        # A slow first call would be taken for the job's time, so the import and the fit come before it.
+        import_module("statsmodels.api")
+        return self.fit if operation == "fit" else self.predict if operation == "predict" and self.fitted else None
 
 
 class RTool:

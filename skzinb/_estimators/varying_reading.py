@@ -58,11 +58,11 @@ class VaryingReader:
             table.cache[matrix] = matrix.build(table)
         linear, basis, size = table.cache[self.linear], self.basis.band(table.numbers(self.time)), self.basis.size
         curve = Design([(replace(basis, layout=Layout(1, size)), slice(0, size))], size)
-        curves = list(map(curve.scaled, table.cache[self.varying].columns()))
+        curves = list(map(curve.scaled, table.cache[self.varying].columns()[self.varying.has_intercept :]))
         if not self.varying.has_intercept:
             return Design.side_by_side([linear, *curves])
         linear = linear.select(np.arange(self.linear.has_intercept, linear.width))
-        return Design.side_by_side([curves[0], linear, *curves[1:]])
+        return Design.side_by_side([curve, linear, *curves])
 
     def columns(self, table: Table, y: Array) -> Array:
         """Return the design as an array with one row for each column, and a last one for y."""
