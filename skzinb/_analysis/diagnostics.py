@@ -109,7 +109,7 @@ def residuals(
         discrete = family.is_count or not family.has_scale
         if discrete and (observed != observed.round()).any():
             raise ValueError("Quantile residuals need whole counts, and y has fractions. Use kind='pearson'.")
-        distribution = unwrapped.estimator._prediction(bound.seen.table, bound.block).distribution()
+        distribution = unwrapped.estimator._prediction(bound.seen.table, bound.unchecked).distribution()
         values = quantile_residuals(distribution, observed, np.random.default_rng(random_state), discrete=discrete)
     else:
         values = bound.row_wise(partial(_residuals, kind))

@@ -1,11 +1,27 @@
 """Arrays, matrices and threads: what every layer stands on."""
 
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Like functools', which in Python 3.11 lets only one thread at a time compute it for any instance."""
+
+        def __init__(self, function: Callable[[Any], Any]) -> None:
+            self.function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance: Any, owner: type) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.function.__name__, self.function(instance))
 
 
 class WithoutCaches:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property
 from skzinb._core.linalg import solve_positive
-from skzinb._core.stores.base import cached_property
 from skzinb._solver.likelihood import NEGLIGIBLE
 from skzinb._solver.mixture_starts import MixtureStarts
 from skzinb._solver.newton import Solution, maximise

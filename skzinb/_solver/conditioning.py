@@ -9,11 +9,10 @@ from math import isfinite
 import numpy as np
 from scipy import linalg
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import cholesky, is_positive, solve_factored, solve_positive
 from skzinb._core.reductions import largest, smallest
-from skzinb._core.stores.base import cached_property
 from skzinb._core.structured import Bordered, add_to_diagonal
 from skzinb._solver.rows import Block, Rows
 

@@ -7,13 +7,12 @@ Every array of starts has the shape (problems, starts, p).
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property
 from skzinb._core.linalg import whiten
 from skzinb._families import Count
 from skzinb._solver.likelihood import alpha_of, root_of

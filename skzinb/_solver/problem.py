@@ -9,11 +9,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property
 from skzinb._core.assembly import symmetric
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import block_diagonal
-from skzinb._core.stores.base import cached_property
 from skzinb._families import Family
 from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.grouped import GroupedLikelihood

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from skzinb._core import Array
-from skzinb._core.stores.base import Index, Store, as_slice, cached_property
+from skzinb._core import Array, cached_property
+from skzinb._core.stores.base import Index, Store, as_slice
 from skzinb._core.stores.dense import Dense
 from skzinb._core.stores.sparse import Sparse
 from skzinb._core.structured import Bordered

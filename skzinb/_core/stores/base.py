@@ -3,29 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from skzinb._core import Array, WithoutCaches
 
 Index = slice | Array
-
-if TYPE_CHECKING:
-    from functools import cached_property as cached_property
-else:
-
-    class cached_property:
-        """Like functools', which in Python 3.11 lets only one thread at a time compute it for any instance."""
-
-        def __init__(self, function: Callable[[Any], Any]) -> None:
-            self.function, self.__doc__ = function, function.__doc__
-
-        def __get__(self, instance: Any, owner: type) -> Any:
-            if instance is None:
-                return self
-            return vars(instance).setdefault(self.function.__name__, self.function(instance))
 
 
 def as_slice(positions: Array) -> Index:

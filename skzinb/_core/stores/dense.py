@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property
 from skzinb._core.reductions import smallest
-from skzinb._core.stores.base import Index, Store, as_slice, cached_property
+from skzinb._core.stores.base import Index, Store, as_slice
 
 # Column products pay if they are few, or once several problems share them while they fit in cache.
 _MIN_STACK_FOR_PRODUCTS = 6

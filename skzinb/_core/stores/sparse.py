@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from skzinb._core import Array
-from skzinb._core.stores.base import Index, Store, cached_property
+from skzinb._core import Array, cached_property
+from skzinb._core.stores.base import Index, Store
 from skzinb._core.stores.dense import Dense
 
 # Columns with more than this share of entries are quicker dense.
