@@ -191,7 +191,7 @@ class Bound:
         """The problem that the estimator solved, in the same working coordinates."""
         fit = self.model.fit
         penalties = [matrix.penalties for matrix in self.model.result.matrices]
-        return Problem.of(fit.family, self.rows, penalties, fit.n_nodes, fit.part_combinations)
+        return Problem.of(fit.family, self.rows, penalties, fit.n_nodes, fit.part_combinations, prior=fit.prior)
 
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""

@@ -18,6 +18,7 @@ from skzinb._core.options import check_choice
 from skzinb._families import ZeroInflated
 from skzinb._report.sampling import in_batches
 from skzinb._solver.mixture_starts import without_zero_part
+from skzinb._solver.prior import Prior
 from skzinb._solver.problem import Problem
 from skzinb._solver.refit import restack, search
 from skzinb._solver.rows import Block, LocalRows
@@ -36,24 +37,38 @@ def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
     return unwrapped.on_training_rows(X, y, sample_weight)
 
 
-def _ratios(null: Problem, alternative: Problem, smoothness: Array, tolerance: float) -> Array:
-    small, large = (search(problem, smoothness, tolerance).solution for problem in (null, alternative))
-    ratio = 2 * (large.value - small.value)
+def _ratios(
+    null: Problem, alternative: Problem, smoothness: Array, tolerance: float, priors: tuple[Prior, ...] | None
+) -> Array:
+    """Return the likelihood ratios under the given priors, or with None those of fits made as an estimator would."""
+    small, large = (search(problem, smoothness, tolerance, priors) for problem in (null, alternative))
+    ratio = 2 * (large.value - small.value if priors is None else large.log_posterior - small.log_posterior)
     return np.where(small.converged & large.converged, np.where(ratio > 10 * tolerance, ratio, 0), np.nan)
 
 
 def _batch(
-    scheme: Parametric, problems: list[Problem], smoothness: Array, count: int, rng: np.random.Generator
+    scheme: Parametric,
+    problems: list[Problem],
+    smoothness: Array,
+    priors: tuple[Prior, ...] | None,
+    count: int,
+    rng: np.random.Generator,
 ) -> Array:
     draws = scheme.draw(count, rng)
     null, alternative = (restack(problem, **draws) for problem in problems)
-    return _ratios(null, alternative, smoothness, 1e-5)
+    return _ratios(null, alternative, smoothness, 1e-5, priors)
 
 
 def _test(
-    hypothesis: str, null: Problem, alternative: Problem, smoothness: Array, resampling: tuple[Any, ...] | None
+    hypothesis: str,
+    null: Problem,
+    alternative: Problem,
+    smoothness: Array,
+    priors: tuple[Prior, ...] | None,
+    resampling: tuple[Any, ...] | None,
 ) -> HypothesisTest:
-    statistic = float(_ratios(null, alternative, smoothness, 1e-8)[0])
+    priors = None if alternative.prior is None else priors
+    statistic = float(_ratios(null, alternative, smoothness, 1e-8, priors)[0])
     if resampling is None:
         pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) / 2
         return HypothesisTest(hypothesis, "likelihood ratio, equal mixture of 0 and chi2(1)", statistic, pvalue, 1)
@@ -61,10 +76,12 @@ def _test(
     params = np.append(
         fitted.working[0, : null.n_coefficients], fitted.params[0, fitted.params.shape[1] - null.n_scalars :]
     )
-    batch = partial(_batch, Parametric(null.family, block, params, 1.0), [null, alternative], smoothness)
+    batch = partial(_batch, Parametric(null.family, block, params, 1.0), [null, alternative], smoothness, priors)
     n_resamples, random_state, n_jobs = resampling
-    # Each resample climbs from dozens of starts, so a batch holds few.
-    draws = in_batches(batch, n_resamples, 64 * block.n_rows, random_state, n_jobs)
+    # Each resample climbs from several starts, or from dozens without a prior, so a batch holds few.
+    draws = in_batches(
+        batch, n_resamples, (64 if alternative.prior is None else 4) * block.n_rows, random_state, n_jobs
+    )
     return resampling_test(hypothesis, "likelihood ratio, parametric bootstrap", statistic, np.concatenate(draws))
 
 
@@ -102,7 +119,7 @@ def zero_inflation_test(
         The null distribution. The χ² mixture holds for a constant zero part, and ``"auto"`` takes it
         there; otherwise it takes the parametric bootstrap.
     n_resamples : int, default=199
-        Resamples of the bootstrap, each searched for its highest maximum as the data were.
+        Resamples of the bootstrap, each fitted as the data were.
     random_state : int or numpy.random.Generator, optional
         Seed.
     n_jobs : int, optional
@@ -131,11 +148,13 @@ def zero_inflation_test(
     alternative = bound.problem
     if len(matrices) == 1:
         rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
-        alternative = Problem.of(ZeroInflated(fit.family.has_alpha), rows, [matrices[0].penalties, []], fit.n_nodes)
+        family, penalties = ZeroInflated(fit.family.has_alpha), [matrices[0].penalties, []]
+        alternative = Problem.of(family, rows, penalties, fit.n_nodes, (*fit.part_combinations, None), prior=fit.prior)
     resampling = (n_resamples, random_state, n_jobs) if resample else None
-    return _test(
-        "there are no structural zeros", without_zero_part(alternative), alternative, fit.smoothness, resampling
-    )
+    # The null has no zero part to share a prior on. A constant needs none, and slopes get what the data got.
+    priors = tuple(own for own in fit.widest if not own.part) if constant else None
+    null = without_zero_part(alternative)
+    return _test("there are no structural zeros", null, alternative, fit.smoothness, priors, resampling)
 
 
 @numerical
@@ -180,4 +199,5 @@ def dispersion_test(
     family: Any = bound.problem.family
     null, alternative = (replace(bound.problem, family=replace(family, has_alpha=own)) for own in (False, True))
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
-    return _test("there is no overdispersion (alpha = 0)", null, alternative, bound.model.fit.smoothness, resampling)
+    fit = bound.model.fit
+    return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.smoothness, fit.widest, resampling)

@@ -108,7 +108,8 @@ def compare_models(
     -------
     DataFrame
         One row for each model: ``loglik``, ``df``, ``aic``, ``bic``, ``cv_loglik`` and
-        ``cv_deviance`` (totals over the held-out rows), ``observed_zeros`` and ``expected_zeros``.
+        ``cv_deviance`` (totals over the held-out rows), ``observed_zeros``, ``expected_zeros``,
+        and whether the fit was ``stabilized`` by a prior or lies on a ``boundary``.
     """
     if isinstance(models, Mapping):
         models = {name: _ensure_fitted(model, X, y, sample_weight) for name, model in models.items()}
@@ -129,6 +130,8 @@ def compare_models(
             else np.zeros(block.n_rows)
         )
         rows[name]["expected_zeros"] = block.total(expected[None])[0]
+        fit = bound.model.fit
+        rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
         units = block.groups if block.clusters is None else block.clusters
         if groups is None and units is not None:
             groups = np.nan_to_num(bound.spread_out(units), nan=-1)

@@ -82,11 +82,11 @@ class Measure:
         if self.sandwich_kind is not None:
             for i in np.flatnonzero(refits.converged).tolist():
                 covariances[i] = sandwich(
-                    refits.problem, refits.working[i], refits.bread[i], self.sandwich_kind, 0, owner=i
+                    refits.problem, refits.maxima.reference.params[i], refits.bread[i], self.sandwich_kind, 0, owner=i
                 )[0]
             # Where a curve diverges the scores vanish too, and the sandwich would look precise.
             out = np.maximum(variances(covariances), 1e-2 * out)
-        return np.sqrt(out) * self.correction
+        return np.sqrt(out + (refits.shifts @ self.directions.T @ self.loadings.T) ** 2) * self.correction
 
     def __call__(self, refits: Refits) -> Array:
         gaps = (refits.working - self.centre) @ self.directions.T @ self.loadings.T
@@ -113,16 +113,16 @@ def _measure(
         sandwich_kind="cluster" if kind == "cluster" else "HC0" if kind.startswith("HC") else None,
         estimated_scale=fit.family.has_scale or kind == "quasi",
     )
-    own = refit(problem, fit.working, fit.smoothness, 1e-7)
+    own = refit(problem, fit, tolerance=1e-7)
     if kind != "model" and studentize:
         ratio = covariance.std_errors(contrasts) / measure.errors(own)[0]
         measure.correction = np.where(fit.determines(contrasts) & (ratio > 0), ratio, 1)
     return measure, own
 
 
-def _start(hypothesis: Hypothesis | None, model: Model, problem: Problem) -> Array:
+def _start(hypothesis: Hypothesis | None, model: Model, problem: Problem) -> Array | None:
     if hypothesis is None:
-        return model.fit.working
+        return None
     return constrained(problem, model.fit, hypothesis.contrasts(model), ridge=_START_RIDGE).working[0]
 
 

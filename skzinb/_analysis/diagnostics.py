@@ -28,7 +28,7 @@ def _influence(bound: Bound) -> Array:
     fit, problem = bound.model.fit, bound.problem
     if fit.n_nodes:
         raise ValueError("Leverage is not defined for a row under random_intercept. Use kind='quantile' residuals.")
-    rows, bread = RowScores(problem, fit.working), expected_bread(problem, fit.working, fit.penalty)
+    rows, bread = RowScores(problem, fit.working), expected_bread(problem, fit.working, fit.penalty, fit.priors)
 
     def measure(block: Block) -> list[Array]:
         forms = rows.forms(block, bread)

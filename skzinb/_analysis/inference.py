@@ -244,7 +244,12 @@ def compare_standard_errors(
             raise ValueError("strata must name a column of X, or have one label for each of its rows.")
         codes = codes if bound.seen.keep is None else codes[bound.seen.keep]
 
-    problem = Problem.of(Count(has_alpha=False), LocalRows(replace(bound.block, strata=None)), [matrix.penalties])
+    problem = Problem.of(
+        Count(has_alpha=False),
+        LocalRows(replace(bound.block, strata=None)),
+        [matrix.penalties],
+        prior=unwrapped.fit.prior,
+    )
     poisson, negbin = (fitting.fit(replace(problem, family=Count(has_alpha))) for has_alpha in (False, True))
     seeds = np.random.default_rng(random_state).spawn(2)
     within = None if codes is None else problem.on_block(replace(bound.block, strata=codes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,39 +47,48 @@ def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
     return list(own.names) if own.named else list(range(len(values))), values
 
 
-def _fit_batch(estimator: Any, source: InMemory, reader: Any, problem: Problem, y: Array) -> list[tuple[Any, ...]]:
-    """Return each response's estimates, standard errors, t's df, log-likelihood, status and message."""
+class _Outcome(NamedTuple):
+    """What the table says of one response. ``df`` is that of its t distribution."""
+
+    status: str
+    message: str
+    estimates: Any = np.nan
+    errors: Any = np.nan
+    df: float = np.inf
+    loglik: float = np.nan
+    stabilized: bool = False
+
+
+def _fit_batch(estimator: Any, source: InMemory, reader: Any, problem: Problem, y: Array) -> list[_Outcome]:
     stack = restack(problem, y=y)
-    solution, smoothness, added = fitting.solve(stack, estimator.max_iter, estimator._n_starts())
-    refits = Refits(stack, solution)
+    solved = fitting.solve(stack, estimator.max_iter, estimator._n_starts())
+    solution, refits = solved.maxima.solution, Refits.of(stack, solved)
     # Most responses are an interior maximum with the plain covariance, and need no examining.
     ordinary = solution.converged & well_determined(stack, solution.information, solution.value)
     ordinary &= (np.abs(solution.params[:, stack.n_coefficients :]) > 1e-2).all(axis=1) & (stack.combinations is None)
     ordinary &= estimator.cov_type == "model" and not (stack.ranks or stack.n_nodes or stack.family.has_scale)
     # Beside a large category, a stack's inverses would cost more than each fit's own record.
     ordinary &= not stack.family.reports_expected_information and isinstance(solution.information, np.ndarray)
-    out: list[tuple[Any, ...]] = [()] * len(y)
+    ordinary &= ~solved.maxima.stabilised
+    out = [_Outcome("", "")] * len(y)
     if ordinary.any():
         errors = np.sqrt(refits.bread.diagonal(axis1=1, axis2=2)) * np.abs(refits.slopes)
-        out = [(*own, np.inf, ll, "ok", "") for *own, ll in zip(refits.params, errors, refits.loglik, strict=True)]
-    for i in np.flatnonzero(~ordinary):
+        out = [
+            _Outcome("ok", "", params, own, np.inf, loglik)
+            for params, own, loglik in zip(refits.params, errors, refits.loglik, strict=True)
+        ]
+    for i in np.flatnonzero(~ordinary).tolist():
         single = restack(problem, y=y[i : i + 1])
         try:
-            fit = fitting.finish(
-                single,
-                solution.take(np.array([i])),
-                smoothness[i],
-                None if added is None else added[i],
-                estimator.max_iter,
-                intercept=True,
-            )
+            fit = fitting.finish(single, solved.single(i), estimator.max_iter, intercept=True)
             result = estimator._result_of(replace(single, n_nodes=fit.n_nodes), fit, source, reader)
         except ValueError as error:
-            out[i] = (np.nan, np.nan, np.inf, np.nan, "failed", str(error))
+            out[i] = _Outcome("failed", str(error))
             continue
         findings = [NOT_CONVERGED] * (not fit.converged) + boundary_findings(fit, reader.matrices)
         status = "not converged" if not fit.converged else "boundary" if findings else "ok"
-        out[i] = (result.estimates, result.std_errors, result.covariance.df, fit.loglik, status, " ".join(findings))
+        figures = result.estimates, result.std_errors, result.covariance.df, fit.loglik, bool(fit.priors)
+        out[i] = _Outcome(status, " ".join(findings), *figures)
     return out
 
 
@@ -107,7 +116,7 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     -------
     DataFrame
         One row for each response and parameter: ``response``, the columns of ``summary().table``,
-        ``loglik``, ``status`` and ``message``. The status is ``"ok"``, ``"boundary"``,
+        ``loglik``, ``stabilized``, ``status`` and ``message``. The status is ``"ok"``, ``"boundary"``,
         ``"not converged"``, ``"failed"`` or ``"invalid"``, and the message takes the place of a warning.
     """
     if not isinstance(estimator, LikelihoodRegressor):
@@ -129,11 +138,9 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         "The response is not 0 where the exposure is.": (values != 0) & (False if exposure is None else exposure == 0),
         "The response is not an integer.": (values != values.round()) & (not family.has_scale),
     }
-    outcomes: dict[int, tuple[Any, ...]] = {}
+    outcomes: dict[int, _Outcome] = {}
     for message, bad in reversed(faults.items()):
-        outcomes |= dict.fromkeys(
-            np.flatnonzero(bad.any(axis=1)).tolist(), (np.nan, np.nan, np.inf, np.nan, "invalid", message)
-        )
+        outcomes |= dict.fromkeys(np.flatnonzero(bad.any(axis=1)).tolist(), _Outcome("invalid", message))
     valid = np.setdiff1d(np.arange(len(names)), list(outcomes))
     rows = np.arange(table.n_rows) if source.seen.keep is None else np.flatnonzero(source.seen.keep)
     if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
@@ -149,7 +156,7 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
     parts, terms = parameter_labels(family, reader.matrices, roles.random_intercept)
-    *numbers, df, loglik, status, messages = zip(*(outcomes[i] for i in range(len(names))), strict=True)
+    status, messages, *numbers, df, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
     estimates, errors = (np.concatenate([row + np.zeros(len(terms)) for row in own]) for own in numbers)
     reference = Covariance(np.zeros((0, 0)), None, df=np.repeat(df, len(terms)))
     out = coefficient_table(parts * len(names), terms * len(names), estimates, errors, reference, level, False)
@@ -157,6 +164,6 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     return out.assign(
         **{
             key: np.repeat(own, len(terms))
-            for key, own in (("loglik", loglik), ("status", status), ("message", messages))
+            for key, own in (("loglik", loglik), ("stabilized", stabilized), ("status", status), ("message", messages))
         }
     )

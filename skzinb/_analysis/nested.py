@@ -18,9 +18,10 @@ from skzinb._core import Array
 from skzinb._core.options import check_choice, suggestion
 from skzinb._estimators.reading import same_fingerprint
 from skzinb._report.frames import labelled_frame, number_frame
-from skzinb._solver.nesting import embedding, score_statistic, without_columns
+from skzinb._solver.nesting import embedding, priors_within, score_statistic, without_columns
+from skzinb._solver.prior import Prior
 from skzinb._solver.problem import Problem
-from skzinb._solver.refit import Refits, fit_anew
+from skzinb._solver.refit import Refits, fit_anew, search
 from skzinb._solver.statistics import has_deviance, residual_deviance
 from skzinb.exceptions import ConvergenceWarning, _warn
 
@@ -38,11 +39,22 @@ _TESTS = {
 
 @dataclass(frozen=True)
 class _Fitted:
-    """What the tests need of a fit, with its problem or the rows to build that from."""
+    """What the tests need of a fit, with its problem or the rows to build that from.
+
+    Attributes
+    ----------
+    working, value, priors
+        The reference fit, its objective with the priors but without any smoothing penalty, and those priors.
+    n_tested : float
+        The parameters that a test counts: a prior, unlike smoothing, takes none away.
+    """
 
     source: Problem | Bound
     working: Array
     value: float
+    priors: tuple[Prior, ...]
+    smoothness: Array
+    n_tested: float
     df: float
     loglik: float
     deviance: float
@@ -51,13 +63,32 @@ class _Fitted:
     def of(cls, bound: Bound) -> _Fitted:
         fit = bound.model.fit
         deviance = np.nan if fit.deviances is None else fit.deviances.residual
-        return cls(bound, fit.working, fit.value, fit.df, fit.loglik, deviance)
+        value, n_tested = fit.value, fit.df
+        if fit.priors:
+            value = fit.reference_height + (
+                0 if fit.penalty is None else fit.reference @ fit.penalty @ fit.reference / 2
+            )
+            n_tested = float(
+                len(fit.working)
+                + fit.family.has_scale
+                - (0 if fit.penalty is None else np.vdot(fit.bread, fit.penalty))
+            )
+        return cls(bound, fit.reference, value, fit.widest, fit.smoothness, n_tested, fit.df, fit.loglik, deviance)
 
     @classmethod
-    def of_refit(cls, refit: Refits) -> _Fitted:
-        problem, working, value = refit.problem, refit.working[0], refit.value.item()
-        deviance = residual_deviance(problem, working, value) if has_deviance(problem) else np.nan
-        return cls(problem, working, value, refit.df.item(), refit.loglik.item(), deviance)
+    def of_refit(cls, refit: Refits, smoothness: Array) -> _Fitted:
+        problem, maxima = refit.problem, refit.maxima
+        deviance = residual_deviance(problem, refit.working[0], refit.value.item()) if has_deviance(problem) else np.nan
+        reference = maxima.reference.params[0], refit.log_posterior.item(), maxima.widest, smoothness
+        return cls(problem, *reference, refit.df_without_priors.item(), refit.df.item(), refit.loglik.item(), deviance)
+
+    def within(self, large: _Fitted) -> _Fitted:
+        """Return the fit under the priors of a model that contains it, or under none if that has none."""
+        if not (self.priors or large.priors):
+            return self
+        priors, drop = priors_within(self.problem, large.problem, large.priors)
+        refit = search(self.problem, self.smoothness, priors=priors)
+        return replace(self, working=refit.working[0], value=refit.log_posterior.item() - drop, priors=priors)
 
     @property
     def problem(self) -> Problem:
@@ -85,10 +116,10 @@ def _choose_test(model: Model, test: str) -> tuple[str, float]:
 
 
 def _compare(small: _Fitted, large: _Fitted, test: str, scale: float, df_scale: float) -> dict[str, float]:
-    df = large.df - small.df
+    df, small = large.n_tested - small.n_tested, small.within(large)
     if test == "score":
         matrix, shift = embedding(small.problem, large.problem) or (None, None)
-        statistic = score_statistic(large.problem, matrix @ small.working + shift) / scale
+        statistic = score_statistic(large.problem, matrix @ small.working + shift, large.priors) / scale
     else:
         statistic = max(2 * (large.value - small.value), 0) / scale
     if not df > 1e-6:
@@ -165,7 +196,8 @@ def drop1(
         if term.columns.stop - term.columns.start == result.matrices[k].width:
             raise ValueError(f"Dropping {term.name!r} would leave the {part} part empty. Give it an intercept.")
         problem = without_columns(bound.problem, bound.rows.whole, term.columns, k, penalties)
-        small = _Fitted.of_refit(refit := fit_anew(problem, unwrapped.estimator.max_iter))
+        refit, smoothness = fit_anew(problem, unwrapped.estimator.max_iter, unwrapped.estimator._n_starts())
+        small = _Fitted.of_refit(refit, smoothness)
         if not refit.converged[0]:
             _warn(f"The fit without {term.name!r} did not reach a verified maximum.", ConvergenceWarning)
         if test == "wald":
@@ -236,7 +268,7 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
             continue
         contrasts = linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
         covariance = replace(model.result.covariance, combinations=None)
-        statistic, df, p_value = covariance.wald(contrasts, contrasts @ (large.working - found[1]))
+        statistic, df, p_value = covariance.wald(contrasts, contrasts @ (model.fit.working - found[1]))
         outcomes.append({"df": df, "statistic": statistic, "p_value": p_value})
     rows = [
         {"df_residual": model.fit.df_residual, **own.figures(), "aic": model.result.aic, **outcome}

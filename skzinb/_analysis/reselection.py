@@ -21,13 +21,15 @@ from skzinb._core import Array
 from skzinb._families.distributions import log_probability
 from skzinb._solver.grouped import integrated_loglik
 from skzinb._solver.problem import Problem
+from skzinb._solver.record import Fit
 from skzinb._solver.refit import Refits, refit, restack
-from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.rows import Block, LocalRows, of_owners
+from skzinb._solver.statistics import null_deviance
 from skzinb.exceptions import SkzinbWarning
 
 Draws = dict[str, Array]
-# Gives the working start for resamples of a model's problem.
-Starter = Callable[[Model, Problem], Array]
+# Gives the working start for resamples of a model's problem, or None for its estimate.
+Starter = Callable[[Model, Problem], Array | None]
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Stacker:
 
     problem: Problem
     rows: Array | slice
-    start: Array
-    smoothness: Array
+    start: Array | None
+    fit: Fit
 
     @classmethod
     def of(cls, model: Model, own: Problem, block: Block, rows: Array | None, starter: Starter) -> Stacker:
@@ -45,11 +47,11 @@ class Stacker:
             rows = np.arange(block.n_rows) if rows is None else rows
             rows = rows[np.argsort(block.groups[rows], kind="stable")]
         problem = own.on_block(block if rows is None else block.take(rows))
-        return cls(problem, slice(None) if rows is None else rows, starter(model, own), model.fit.smoothness)
+        return cls(problem, slice(None) if rows is None else rows, starter(model, own), model.fit)
 
     def refit(self, draws: Draws, which: Array | slice = slice(None)) -> Refits:
         stack = restack(self.problem, **{name: values[which][:, self.rows] for name, values in draws.items()})
-        return refit(stack, self.start, self.smoothness)
+        return refit(stack, self.fit, self.start)
 
 
 class _Predicted(RegressorMixin, BaseEstimator):
@@ -118,9 +120,7 @@ def _score(scorer: Any, refits: Refits, test: Block, eta: list[Array]) -> Array:
     mean = family.mean(eta, alpha, test.trials)
     if name == "neg_deviance" or scorer is None:
         deviance = test.total(family.comparable_deviance(test.y, mean, test.trials))
-        trials = test.filled(test.trials)
-        average = (test.total(test.y) / test.total(trials[None]))[:, None] * trials
-        return -deviance / (total if name else test.total(family.comparable_deviance(test.y, average, test.trials)))
+        return -deviance / (total if name else null_deviance(family, LocalRows.as_built(test)))
     mean, y = np.broadcast_arrays(np.maximum(mean, 1e-300) if family.is_count else mean, test.y)
     weights = [{}] * size if test.repeats is None else [{"sample_weight": own} for own in test.repeats]
     return np.array([scorer(_Predicted(), *own[:2], **own[2]) for own in zip(mean, y, weights, strict=True)])

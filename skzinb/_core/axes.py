@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.linalg import level_forms, level_inverse, level_rotations, whiten
+from skzinb._core.assembly import symmetric
+from skzinb._core.linalg import level_forms, level_inverse, level_rotations, solve_positive, whiten
 from skzinb._core.structured import Bordered, LowRank, by_level, joined
 
 
@@ -68,6 +69,8 @@ def principal_axes(matrices: Any, metric: Any, whitener: Array | None = None, fi
     """
     if not isinstance(matrices, Bordered):
         return Axes(*_diagonalised(matrices, whiten(metric) if whitener is None else whitener, slice(None), fixed))
+    if matrices.downdate is not None:
+        return _downdated_axes(matrices, metric, fixed)
     sizes, held = np.sqrt(metric.diagonal()), None
     if fixed is not None:
         lone = ~fixed[matrices.rest].any(axis=0)
@@ -77,6 +80,30 @@ def principal_axes(matrices: Any, metric: Any, whitener: Array | None = None, fi
     basis = _conjugate_to_levels(matrices, levels, curvature, metric, sizes)
     values, vectors = _diagonalised(matrices, basis, matrices.rest, fixed)
     return Axes(np.concatenate([values, np.where(free, curvature, np.inf)], axis=-1), vectors, matrices.runs, levels)
+
+
+def _downdated_axes(matrices: Bordered, metric: Any, fixed: Array | None) -> Axes:
+    """Diagonalise the augmented matrices, scaled so that the new unknowns move about as far as the others."""
+    assert matrices.downdate is not None
+    (rank, width), scales = matrices.downdate.shape[-2:], np.sqrt(matrices.downdate**2 @ (1 / metric.diagonal()))
+    own, new = slice(0, width), slice(width, width + rank)
+    metric = symmetric(new.stop, [(own, own, metric), (new, new, np.eye(rank))])
+    fixed = None if fixed is None else np.pad(fixed, ((0, rank), (0, 0)))
+    axes = principal_axes(matrices.augmented(np.where(scales > 0, scales, 1)), metric, fixed=fixed)
+    return axes._replace(vectors=axes.vectors[..., own, :])
+
+
+def trace_of_solution(matrices: Any, others: Any, metric: Any) -> Array:
+    """Return trace(M⁻¹ S) for each M of a stack and its S, or one S for all. It is NaN unless M is positive."""
+    if not (isinstance(matrices, Bordered) and isinstance(others, Bordered) and matrices.runs == others.runs):
+        others = np.asarray(others)
+        return solve_positive(matrices, others[0] if len(others) == 1 else others).trace(axis1=1, axis2=2)
+    axes = principal_axes(matrices, metric)
+    levels = level_forms(others.inner, axes.levels).reshape(len(matrices), -1)
+    if others.downdate is not None:
+        levels -= (axes.slopes(others.downdate.mT)[:, -levels.shape[1] :] ** 2).sum(axis=2)
+    forms = np.hstack([(axes.vectors * (others @ axes.vectors)).sum(axis=1), levels])
+    return (forms / np.where(axes.curvature > 0, axes.curvature, np.nan)).sum(axis=1)
 
 
 def _diagonalised(matrices: Any, basis: Array, rows: Any, fixed: Array | None) -> tuple[Array, Array]:

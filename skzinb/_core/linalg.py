@@ -68,18 +68,36 @@ def level_inverse(directions: Array, curvature: Array) -> Array:
     return np.einsum("...acl,...bcl->...abl", directions / curvature[..., None, :, :], directions)
 
 
-def _solve_around(matrices: Bordered, targets: Array) -> Array:
-    """Eliminate the levels first, which leaves a small system."""
-    run, rest, border = matrices.run, matrices.rest, matrices.border
+def _eliminate_levels(matrices: Bordered) -> tuple[Array, Array, Array, Array]:
+    """Return the levels' curvatures and inverse blocks, how they follow the other unknowns, and those ones' matrix."""
     curvature = level_forms(matrices.inner, directions := level_rotations(matrices.inner))
     inverse = level_inverse(directions, np.where(curvature > 0, curvature, np.nan))
-    ratios = by_level(inverse, (beside := border[..., run]).mT)
-    out = np.empty((len(border), *targets.shape[-2:]))
-    out[:, rest] = solve_positive(
-        border[..., rest] - beside @ ratios, targets[..., rest, :] - ratios.mT @ targets[..., run, :]
-    )
+    ratios = by_level(inverse, (beside := matrices.border[..., matrices.run]).mT)
+    return curvature, inverse, ratios, matrices.border[..., matrices.rest] - beside @ ratios
+
+
+def _without_downdate(matrices: Bordered) -> Bordered:
+    return matrices if matrices.downdate is None else matrices.augmented(np.ones(matrices.downdate.shape[:-1]))
+
+
+def _solve_around(matrices: Bordered, targets: Array) -> Array:
+    """Eliminate the levels first, which leaves a small system."""
+    width, matrices = matrices.shape[-1], _without_downdate(matrices)
+    if extra := matrices.shape[-1] - width:
+        targets = np.concatenate([targets, np.zeros((*targets.shape[:-2], extra, targets.shape[-1]))], axis=-2)
+    run, rest, (_, inverse, ratios, remainder) = matrices.run, matrices.rest, _eliminate_levels(matrices)
+    out = np.empty((len(matrices), *targets.shape[-2:]))
+    out[:, rest] = solve_positive(remainder, targets[..., rest, :] - ratios.mT @ targets[..., run, :])
     out[:, run] = by_level(inverse, targets[..., run, :]) - ratios @ out[:, rest]
-    return out
+    return out[:, :width]
+
+
+def log_determinant(matrices: Any) -> Array:
+    """Return the logarithm of each determinant's absolute value."""
+    if not isinstance(matrices, Bordered):
+        return np.linalg.slogdet(matrices)[1]
+    curvature, _, _, remainder = _eliminate_levels(_without_downdate(matrices))
+    return np.log(np.abs(curvature)).sum(axis=(-2, -1)) + np.linalg.slogdet(remainder)[1]
 
 
 def is_positive(matrices: Any) -> Array:

@@ -95,11 +95,15 @@ class Bordered(Structured):
         Each level's block.
     border : ndarray of shape (..., other columns, p)
         The other rows, whole.
+    downdate : ndarray of shape (..., q, p) or None
+        Rows D of a matrix D'D that is subtracted. A prior that shrinks the levels towards their
+        average ties them together in just this way.
     """
 
     runs: tuple[slice, ...]
     inner: Array
     border: Array
+    downdate: Array | None = None
 
     @classmethod
     def of_diagonal(cls, diagonal: Array) -> Bordered:
@@ -135,10 +139,21 @@ class Bordered(Structured):
         out[..., self.rest, :], out[..., self.rest] = self.border, self.border.mT
         for (a, rows), (b, columns) in product(enumerate(self.runs), repeat=2):
             out[..., np.r_[rows], np.r_[columns]] = self.inner[..., a, b, :]
-        return out
+        return out if self.downdate is None else out - self.downdate.mT @ self.downdate
+
+    def augmented(self, scales: Array) -> Bordered:
+        """Return a matrix without a downdate, with one more row for each of that one's, times its scale.
+
+        Eliminating the new unknowns gives this matrix back, so the two have the same solutions.
+        """
+        assert self.downdate is not None
+        rows = self.downdate * scales[..., None]
+        corner = scales[..., None] ** 2 * np.eye(scales.shape[-1])
+        return Bordered(self.runs, self.inner, np.block([[self.border, rows[..., self.rest].mT], [rows, corner]]))
 
     def times(self, factor: Any) -> Bordered:
-        return Bordered(self.runs, self.inner * np.asarray(factor)[..., None], self.border * factor)
+        downdate = None if self.downdate is None else self.downdate * np.sqrt(factor)
+        return Bordered(self.runs, self.inner * np.asarray(factor)[..., None], self.border * factor, downdate)
 
     def product(self, columns: Array) -> Array:
         top, run = self.border @ columns, self.run
@@ -146,24 +161,37 @@ class Bordered(Structured):
         out[..., self.rest, :] = top
         out[..., run, :] = by_level(self.inner, columns[..., run, :])
         out[..., run, :] += self.border[..., run].mT @ columns[..., self.rest, :]
-        return out
+        return out if self.downdate is None else out - self.downdate.mT @ (self.downdate @ columns)
 
     def _structured_sum(self, ufunc: np.ufunc, other: Any) -> Structured | None:
-        if isinstance(other, Bordered) and other.runs == self.runs:
-            return Bordered(self.runs, ufunc(self.inner, other.inner), ufunc(self.border, other.border))
+        if isinstance(other, Bordered) and other.runs == self.runs and (ufunc is np.add or other.downdate is None):
+            inner, border = ufunc(self.inner, other.inner), ufunc(self.border, other.border)
+            return Bordered(self.runs, inner, border, _stacked_downdates(border, self, other))
         if isinstance(other, np.ndarray) and other.shape[-2:] == self.shape[-2:] and not other[..., self.run, :].any():
             # A penalty on other columns.
             border = ufunc(self.border, other[..., self.rest, :])
-            return Bordered(self.runs, self.inner + np.zeros((*border.shape[:-2], 1, 1, 1)), border)
+            inner = self.inner + np.zeros((*border.shape[:-2], 1, 1, 1))
+            return Bordered(self.runs, inner, border, _stacked_downdates(border, self))
         return super()._structured_sum(ufunc, other)
 
     def __getitem__(self, key: Any) -> Any:
         if key is None or (self.border.ndim > 2 and not isinstance(key, tuple)):
-            return Bordered(self.runs, self.inner[key], self.border[key])
+            downdate = None if self.downdate is None else self.downdate[key]
+            return Bordered(self.runs, self.inner[key], self.border[key], downdate)
         return super().__getitem__(key)
 
     def __setitem__(self, members: Array, other: Bordered) -> None:
         self.inner[members], self.border[members] = other.inner, other.border
+        if self.downdate is not None or other.downdate is not None:
+            rank = max(own.downdate.shape[-2] for own in (self, other) if own.downdate is not None)
+            self.downdate = self._padded_downdate(rank)
+            self.downdate[members] = other._padded_downdate(rank)
+
+    def _padded_downdate(self, rank: int) -> Array:
+        out = np.zeros((*self.shape[:-2], rank, self.shape[-1]))
+        if self.downdate is not None:
+            out[..., : self.downdate.shape[-2], :] = self.downdate
+        return out
 
     def diagonal(self, **axes: int) -> Array:
         """Return each matrix's diagonal."""
@@ -171,12 +199,20 @@ class Bordered(Structured):
         out[..., self.rest] = self.border[..., np.arange(len(self.rest)), self.rest]
         for a, run in enumerate(self.runs):
             out[..., run] = self.inner[..., a, a, :]
-        return out
+        return out if self.downdate is None else out - (self.downdate**2).sum(axis=-2)
 
     def sum(self, **axes: tuple[int, int]) -> Array:
         """Return the sum of each matrix's entries."""
         outer = self.border.sum(axis=(-2, -1)) + self.border[..., self.run].sum(axis=(-2, -1))
+        if self.downdate is not None:
+            outer -= (self.downdate.sum(axis=-1) ** 2).sum(axis=-1)
         return self.inner.sum(axis=(-3, -2, -1)) + outer
+
+
+def _stacked_downdates(border: Array, *terms: Bordered) -> Array | None:
+    """Return the downdate of a sum whose border is given."""
+    rows = [own.downdate + np.zeros((*border.shape[:-2], 1, 1)) for own in terms if own.downdate is not None]
+    return np.concatenate(rows, axis=-2) if rows else None
 
 
 @dataclass(eq=False)
@@ -224,6 +260,13 @@ class LowRank(Structured):
         return self.inner + np.vecdot(self.root, self.root)
 
 
+def plus_outer(matrix: Any, vector: Array) -> Any:
+    """Return a covariance plus v v'."""
+    if isinstance(matrix, LowRank):
+        return LowRank(matrix.inner, np.column_stack([matrix.root, vector]), matrix.pairs)
+    return matrix + np.outer(vector, vector)
+
+
 def rescaled(matrix: Any, factors: Array) -> Any:
     """Multiply each row and each column of a covariance by its factor."""
     return matrix.rescaled(factors) if isinstance(matrix, LowRank) else matrix * (factors[:, None] * factors)
@@ -254,3 +297,33 @@ def concatenate(stacks: Sequence[Any]) -> Any:
         return np.concatenate(stacks)
     inner, border = (np.concatenate([getattr(own, name) for own in stacks]) for name in ("inner", "border"))
     return Bordered(stacks[0].runs, inner, border)
+
+
+def assigned(stack: Any, members: Array, other: Any) -> Any:
+    """Replace some members of a stack and return it, as a plain array if the two differ in structure."""
+    if getattr(stack, "runs", None) != getattr(other, "runs", None):
+        stack, other = np.asarray(stack), np.asarray(other)
+    stack[members] = other
+    return stack
+
+
+def downdated(matrices: Any, rows: Array, weights: Array) -> Any:
+    """Subtract Σ w r r' from a stack, with one row of weights a member. If bordered, they must not be negative."""
+    if not isinstance(matrices, Bordered):
+        return matrices - (rows.T * weights[:, None]) @ rows
+    return Bordered(matrices.runs, matrices.inner, matrices.border, np.sqrt(weights.clip(min=0))[..., None] * rows)
+
+
+def structured_like(template: Any, matrix: Array) -> Any:
+    """Return one symmetric matrix in the template's bordered form if it has that form, and otherwise as it is."""
+    if not isinstance(template, Bordered):
+        return matrix
+    inner = np.array([[matrix[rows, columns].diagonal() for columns in template.runs] for rows in template.runs])
+    out = Bordered(template.runs, inner, matrix[template.rest])
+    probe = np.random.default_rng(0).random((len(matrix), 1)) / np.sqrt(template.diagonal())[:, None]
+    expected = matrix @ probe
+    return (
+        out
+        if np.abs((out.product(probe) - expected) * probe).sum() <= 1e-9 * np.abs(expected * probe).sum()
+        else matrix
+    )

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from inspect import signature
 from math import isfinite
 from typing import Any, Self
 
@@ -39,6 +40,7 @@ from skzinb._solver.grouped import NODE_COUNTS
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
 from skzinb._solver.rows import Block
+from skzinb._solver.statistics import null_deviance
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, ExtrapolationWarning, _warn
 
 
@@ -52,6 +54,8 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
     knots: Any
     cov_type: str
     max_iter: int
+    prior: str | None
+    handle_unknown: str
     n_resamples: int
     random_state: Any
     n_jobs: int | None
@@ -65,19 +69,36 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         options.check()
         taken, names = set(vars(roles).values()) - {None}, sample.table.names
         free = [name for name in names if name not in taken] if taken else names
-        matrices = [ModelMatrix.learn(self.mean, sample, options, free)]
+        learn = partial(
+            ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=self.handle_unknown
+        )
+        matrices = [learn(self.mean)]
         if len(family.parts) > 1:
             zero = getattr(self, "zero", None)
-            matrices.append(matrices[0] if zero is None else ModelMatrix.learn(zero, sample, options, free))
+            matrices.append(matrices[0].without_offsets() if zero is None else learn(zero))
         unit = 1.0
         if self.cov_type == "survey" and roles.weights is not None:
             weights, frequency = sample.numbers(ast.Name(roles.weights), {})
             unit = float(np.average(weights, weights=frequency))
-        return Reader(roles, tuple(matrices), {}, unit).with_levels(sample, "random_intercept")
+        # More exposure means fewer zeros in a hurdle, but says nothing of a structural zero.
+        zero_exposure = -family.zero_sign * (len(family.parts) > 1 and not family.is_mixture)
+        return Reader(roles, tuple(matrices), {}, unit, zero_exposure).with_levels(sample, "random_intercept")
 
     def _n_starts(self) -> int | None:
         n_starts = getattr(self, "n_starts", "auto")
         return None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
+
+    def _prior(self, family: Family) -> str | None:
+        """Return the rule for a prior, which only counts and proportions on a log-like scale can need."""
+        check_choice("prior", self.prior, ("auto", "weak", None))
+        if family.unit_free and (family.is_count or not family.has_scale):
+            return self.prior
+        if self.prior == "weak":
+            raise ValueError(
+                f"prior='weak' is for counts, and for the binomial with a logit, probit, cloglog or log link; this "
+                f"model ({family.title}) has none. Leave prior='auto'."
+            )
+        return None
 
     def _problem(self, family: Family, source: Source) -> tuple[Reader, Problem, Array]:
         """Return the reader, the problem and the rows' fingerprint."""
@@ -95,14 +116,15 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
         if not isfinite(largest(abs(known := rows.sum(fingerprint)))):
             source.refuse_missing(reader)
-        return reader, Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], n_nodes), known
+        penalties = [matrix.penalties for matrix in reader.matrices]
+        return reader, Problem.of(family, rows, penalties, n_nodes, prior=self._prior(family)), known
 
     def _result_of(self, problem: Problem, fit: Fit, source: Source, reader: Reader) -> Result:
         covariance = estimate_covariance(self, problem, fit, source, reader)
         return Result(fit, covariance, reader.matrices, source.roles.random_intercept)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Find the highest maximum of the likelihood.
+        """Maximise the likelihood, with a weak prior where ``prior`` calls for one.
 
         Parameters
         ----------
@@ -121,7 +143,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         Warns
         -----
         BoundaryWarning
-            If the best fit is a limit or columns are aliased.
+            If the best fit is a limit, the mean part is separated, or columns are aliased.
         """
         family = self._family()
         with numerics():
@@ -152,7 +174,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             setattr(self, f"{prefix}coef_names_", np.array(matrix.names[skip:], object))
         self.dispersion_, self.loglik_, self.aic_, self.bic_ = fit.dispersion, fit.loglik, result.aic, result.bic
         self.df_, self.df_residual_, self.n_obs_ = fit.df, fit.df_residual, fit.n
-        self.converged_, self.n_iter_ = fit.converged, fit.n_iter
+        self.converged_, self.n_iter_, self.stabilized_ = fit.converged, fit.n_iter, bool(fit.priors)
         if fit.deviances is not None:
             self.deviance_, self.null_deviance_ = fit.deviances.residual, fit.deviances.null
         if fit.effects is not None:
@@ -309,7 +331,8 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D², the share of the deviance that the model explains.
 
-        All count models use the Poisson deviance, so that their scores compare.
+        All count models use the Poisson deviance, so that their scores compare. The null model is
+        a constant with the exposure and the mean part's offsets, fitted to these rows.
 
         Parameters
         ----------
@@ -329,8 +352,7 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
         with numerics():
             source = source_of(self, family, X, y, sample_weight, self._reader.roles)
             rows = source.rows(self._reader, for_fitting=False)
-            total, size = rows.sum(_response_sums)
-            model, null = rows.sum(partial(_deviance_sums, self._result.fit, total / size))
+            model, (null,) = rows.sum(partial(_deviance_sum, self._result.fit)), null_deviance(family, rows)
         return float(1 - model / null) if null > 0 else float(model == 0)
 
     def summary(self, *, exponentiate: bool = False, level: float = 0.95) -> Summary:
@@ -366,6 +388,12 @@ class LikelihoodRegressor(RegressorMixin, BaseEstimator):
             np.where(np.outer(known, known), result.covariance.of(np.eye(len(known))), np.nan), labels, labels
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model stored by the first release lacks the later parameters, and was plain maximum likelihood.
+        added = {"prior": None, "handle_unknown": "error", "zero_link": "logit"}
+        added = {name: value for name, value in added.items() if name in signature(type(self)).parameters}
+        super().__setstate__(added | ({"stabilized_": False} if "_result" in state else {}) | state)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_result")
 
@@ -384,16 +412,11 @@ def _warn_of_doubts(count: Any, n_rows: int) -> None:
     if count:
         _warn(
             f"The training data do not determine the prediction for {count} of {n_rows} rows: they lie in a "
-            "sparse tail, or combine columns that were aliased. Those far outside the fitted range were held to "
-            "it. Fewer knots, quantile knots or s() usually help.",
+            "sparse tail, combine columns that were aliased, or rest on a coefficient that diverged. Those far "
+            "outside the fitted range were held to it. Fewer knots, quantile knots, s() or prior='auto' usually help.",
             ExtrapolationWarning,
         )
 
 
-def _response_sums(block: Block) -> tuple[float, float]:
-    return block.total(block.y)[0], block.weighted_sum(block.trials)
-
-
-def _deviance_sums(fit: Fit, average: float, block: Block) -> tuple[float, ...]:
-    means = Prediction.of(fit, block).mean(), np.array([average]) * (1 if block.trials is None else block.trials)
-    return tuple(block.total(fit.family.comparable_deviance(block.y, mean, block.trials))[0] for mean in means)
+def _deviance_sum(fit: Fit, block: Block) -> float:
+    return block.total(fit.family.comparable_deviance(block.y, Prediction.of(fit, block).mean(), block.trials))[0]

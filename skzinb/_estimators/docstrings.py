@@ -12,6 +12,14 @@ _SECTIONS = {
         The zero part, in the same form. By default the same as ``mean``; ``"1"`` is a constant.""",
     "count_family": """family : {"negbin", "poisson"}, default="negbin"
         The distribution of the count part.""",
+    "zero_link": """zero_link : {"auto", "logit", "probit", "cloglog"}, default="auto"
+        The link of the zero part. ``"auto"`` is the logit, but for a hurdle with an ``exposure``.""",
+    "prior": """prior : {"auto", "weak", None}, default="auto"
+        ``"auto"`` is maximum likelihood where the data determine it, and adds a weak prior where
+        they do not. ``"weak"`` always adds it, and None never. Continuous responses take none.""",
+    "handle_unknown": """handle_unknown : {"error", "average"}, default="error"
+        What a level that the training rows lack gets: an error, or the average of the levels'
+        effects on the linear predictor, weighted by their shares of the training rows.""",
     "splines": """n_knots : int or "auto", default="auto"
         Knots of each ``spline()``, both ends counted. ``"auto"`` is round((n / groups)^(1/5)) + 2.
     degree : int, default=3
@@ -43,7 +51,7 @@ _SECTIONS = {
         The most Newton steps from any one start.""",
     "n_starts": """n_starts : int or "auto", default="auto"
         Starts of the search for the highest maximum. ``"auto"`` stops at a first fit that
-        determines the zero part well, and otherwise runs dozens.""",
+        determines the zero part well, and otherwise runs a few, or dozens under ``prior=None``.""",
     "coefficients": """intercept_ : float
         Intercept of the mean part.
     coef_ : ndarray
@@ -67,6 +75,8 @@ _SECTIONS = {
         The (effective) number of parameters, the residual degrees of freedom and the observations.
     converged_ : bool
         Whether the fit is a verified maximum, which may be on a boundary.
+    stabilized_ : bool
+        Whether a prior acted. If not, the fit is plain maximum likelihood.
     n_iter_ : int
         Newton steps taken from the winning start.
     n_features_in_ : int

@@ -19,6 +19,8 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(mean)s
     family : {"negbin", "poisson", "quasipoisson"}, default="negbin"
         The variance is μ + αμ², μ or φμ.
+    %(prior)s
+    %(handle_unknown)s
     %(splines)s
     %(row_data)s
     %(random_intercept)s
@@ -38,6 +40,8 @@ class CountGLMRegressor(LikelihoodRegressor):
         mean: Any = None,
         *,
         family: str = "negbin",
+        prior: str | None = "auto",
+        handle_unknown: str = "error",
         n_knots: int | str = "auto",
         degree: int = 3,
         knots: Any = "quantile",
@@ -55,6 +59,8 @@ class CountGLMRegressor(LikelihoodRegressor):
     ) -> None:
         self.mean = mean
         self.family = family
+        self.prior = prior
+        self.handle_unknown = handle_unknown
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -89,6 +95,8 @@ class GLMRegressor(LikelihoodRegressor):
         ``"inverse_squared"`` or ``"sqrt"``. By default the family's canonical link, as in R.
     trials : str, optional
         The column of the binomial's denominators. y is then the number of successes.
+    %(prior)s
+    %(handle_unknown)s
     %(splines)s
     %(row_data)s
     %(random_intercept)s
@@ -110,6 +118,8 @@ class GLMRegressor(LikelihoodRegressor):
         family: str = "gaussian",
         link: str | None = None,
         trials: str | None = None,
+        prior: str | None = "auto",
+        handle_unknown: str = "error",
         n_knots: int | str = "auto",
         degree: int = 3,
         knots: Any = "quantile",
@@ -129,6 +139,8 @@ class GLMRegressor(LikelihoodRegressor):
         self.family = family
         self.link = link
         self.trials = trials
+        self.prior = prior
+        self.handle_unknown = handle_unknown
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots

@@ -86,6 +86,11 @@ def _levels(node: ast.expr, scalings: Scalings, seen: Observations) -> list[Any]
     return Sample(seen.table).levels(node, scalings)
 
 
+def _level_counts(node: ast.expr, scalings: Scalings, levels: list[Any], seen: Observations) -> Array:
+    sample = Sample(seen.table, seen.frequency)
+    return sample.level_shares(node, scalings, levels) * sample.n
+
+
 def _basis_sums(node: ast.expr, scalings: Scalings, basis: Basis, seen: Observations) -> Array:
     sample = Sample(seen.table, seen.frequency)
     return sample.basis_means(node, scalings, basis) * sample.n
@@ -121,6 +126,9 @@ class PartitionedSample(Sample):
         if isinstance(declared, pd.CategoricalDtype) and present <= set(declared.categories):
             return [level for level in declared.categories.tolist() if level in present]
         return sort_levels(list(present))
+
+    def level_shares(self, node: ast.expr, scalings: Scalings, levels: list[Any]) -> Array:
+        return self._once(node, tuple(levels), partial(_level_counts, node, scalings, levels), sum) / self.n
 
     def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
         return self._once(node, basis, partial(_basis_sums, node, scalings, basis), sum) / self.n

@@ -26,13 +26,12 @@ _LOG_OF_NOTHING = -745.0
 _TINY = np.finfo(float).tiny
 
 
-def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tuple[list[Array], Array]:
-    """Return the rows' linear predictors, and which rows were held or are not determined."""
+def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tuple[list[Array], Array, Array]:
+    """Return the linear predictors, the rows that were held or are not determined, and those that rest on a limit."""
     etas = [eta[0] for eta in block.predictors((fit.params if params is None else params)[None], offsets=False)]
-    doubtful, vanishing = np.zeros(block.n_rows, bool), None
-    for k, (eta, design, (low, high)) in enumerate(zip(etas, block.designs, fit.ranges.tolist(), strict=True)):
-        least, most = smallest(eta), largest(eta)
-        if block.check is not None and not isfinite(least + most):
+    doubtful, limits = np.zeros((2, block.n_rows), bool)
+    for k, (eta, design) in enumerate(zip(etas, block.designs, strict=True)):
+        if block.check is not None and not isfinite(smallest(eta) + largest(eta)):
             block.check()
         if k and fit.has_no_inflation:
             # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
@@ -40,28 +39,38 @@ def held_predictors(fit: Fit, block: Block, params: Array | None = None) -> tupl
             continue
         if fit.aliased.size:
             doubtful |= fit.undetermined_rows(k, design, fit.aliased)
-        if k and fit.family.is_mixture:
-            # However small π is, the count part still allows a zero.
-            low = -np.inf
-        if not (fit.family.has_log_link and len(eta) and (least < low - _FAR or most > high + _FAR)):
-            continue
-        outside = ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0]
-        rows, values = design.take(outside), eta[outside]
-        diverges = fit.undetermined_rows(k, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
-        vague = model_covariance(fit).predictor_errors(rows, fit.spans[k]) > _UNDETERMINED
-        # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
-        hold = np.where(diverges, (values > high) & (k == 0) & np.isfinite(high), vague)
-        if k == 0 and fit.family.is_count and np.isfinite(low):
-            # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
-            values = np.maximum(values, min(low, 0) - 25)
-        eta[outside] = np.where(hold, np.where(values > high, high, low), values)
-        doubtful[outside] |= hold
-        vanishing = outside[diverges & (values > _CERTAIN_LOGIT)] if k == 1 else None
-    if vanishing is not None:
-        etas[0][vanishing], doubtful[vanishing] = _LOG_OF_NOTHING, False
-    if block.offsets[0] is not None:
-        etas[0] += block.offsets[0]
-    return etas, doubtful
+        diverges = fit.undetermined_rows(k, design, fit.diverging) if fit.at_limit.any() else None
+        doubtful |= _hold(fit, k, design, eta) if fit.family.has_log_link else False
+        if block.offsets[k] is not None:
+            eta += block.offsets[k]
+        if diverges is not None and k:
+            logit = fit.family.zero_logit(eta)
+            # Where π has gone to 0 the count part alone gives the prediction.
+            diverges &= logit > -_CERTAIN_LOGIT
+            etas[0][diverges & (logit > _CERTAIN_LOGIT)] = _LOG_OF_NOTHING
+        limits |= False if diverges is None else diverges
+    return etas, doubtful | limits, limits
+
+
+def _hold(fit: Fit, part: int, design: Design, eta: Array) -> Array | bool:
+    """Hold a predictor, in place, to its fitted range where it is far outside and vague. Say which rows were."""
+    low, high = fit.ranges[part].tolist()
+    if part and fit.family.is_mixture:
+        # However small π is, the count part still allows a zero.
+        low = -np.inf
+    if not (len(eta) and (smallest(eta) < low - _FAR or largest(eta) > high + _FAR)):
+        return False
+    outside, held = ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0], np.zeros(len(eta), bool)
+    rows, values = design.take(outside), eta[outside]
+    diverges = fit.undetermined_rows(part, rows, fit.diverging) if fit.diverging.size else np.zeros(len(outside), bool)
+    vague = model_covariance(fit).predictor_errors(rows, fit.spans[part]) > _UNDETERMINED
+    # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
+    held[outside] = np.where(diverges, (values > high) & (part == 0) & np.isfinite(high), vague)
+    if part == 0 and fit.family.is_count and np.isfinite(low):
+        # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
+        values = np.maximum(values, min(low, 0) - 25)
+    eta[outside] = np.where(held[outside], np.where(values > high, high, low), values)
+    return held
 
 
 @dataclass(eq=False)
@@ -74,6 +83,8 @@ class Prediction:
         The linear predictors, with the intercepts of known groups.
     scalars : ndarray
         α and σ, as far as the model has them.
+    doubtful, at_limit : ndarray of bool
+        The rows that the data do not determine, and those among them that rest on a diverging coefficient.
     new_group : ndarray of bool or None
         The rows whose random intercept is averaged over.
     precision : ndarray or None
@@ -85,19 +96,20 @@ class Prediction:
     eta: list[Array]
     scalars: Array
     doubtful: Array
+    at_limit: Array
     new_group: Array | None = None
     precision: Array | None = None
 
     @classmethod
     def of(cls, fit: Fit, block: Block, params: Array | None = None, precision: Array | None = None) -> Prediction:
         """Predict with the fitted parameters, or with others such as a resample's."""
-        eta, doubtful = held_predictors(fit, block, params)
+        eta, doubtful, at_limit = held_predictors(fit, block, params)
         new_group = None
         if fit.effects is not None:
             new_group = np.ones(block.n_rows, bool) if block.groups is None else block.groups < 0
             eta[0] += 0 if block.groups is None else np.where(new_group, 0, fit.effects[block.groups])
         scalars = (fit.params if params is None else params)[fit.spans[-1].stop :]
-        return cls(fit, block, eta, scalars, doubtful, new_group, precision)
+        return cls(fit, block, eta, scalars, doubtful, at_limit, new_group, precision)
 
     @property
     def alpha(self) -> float:
@@ -162,8 +174,7 @@ class Prediction:
             for rows in row_slices(n_rows, 2**20 // count):
                 errors[rows][~self.fit.determines(matrix[rows])] = np.nan
             # At a limit every slope can round to 0, which is no certainty.
-            flat = (errors == 0).nonzero()[0]
-            errors[flat[self.fit.undetermined_rows(0, designs[0].take(flat), self.fit.open_directions)]] = np.nan
+            errors[self.at_limit] = np.nan
         return errors
 
     def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
@@ -189,7 +200,7 @@ class Prediction:
             blur = np.minimum(blur, np.abs(self.eta[0]) / 5)
         mixed = MixedDistribution(lambda node: self._given(node * blur), 9 if self._spread is None else 41)
         if not family.has_scale or family.is_count:
-            return spread, *mixed.interval(level)
+            return tuple(np.where(self.at_limit, np.nan, (spread, *mixed.interval(level))))
         low, high = (_positive_quantile(mixed, mean, share) for share in ((1 - level) / 2, (1 + level) / 2))
         return spread, low, high
 

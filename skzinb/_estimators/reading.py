@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
 from skzinb._families import Family
-from skzinb._features.factors import recode
 from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
-from skzinb._features.values import refuse_rows
+from skzinb._features.values import recode, refuse_rows
 from skzinb._features.vectors import describe, read_frequency, read_vector
 from skzinb._solver.rows import Block
 
@@ -51,12 +50,10 @@ class Roles:
             refuse_rows(np.abs(values - values.round()) > 1e-8, subject, "is fractional", "Trials are counts.", values)
         return values
 
-    def total_offset(self, table: Table) -> Array | None:
-        """Return what is added to the mean part's predictor."""
-        offset = None if self.offset is None else table.numbers(table.resolve(self.offset, "offset column"))
-        if (exposure := self.amounts("exposure", table)) is None:
-            return offset
-        return np.log(np.maximum(exposure, _TINY)) + (0 if offset is None else offset)
+    def log_exposure(self, table: Table) -> Array | None:
+        """Return the exposure's logarithm, which is finite even where there is none."""
+        exposure = self.amounts("exposure", table)
+        return None if exposure is None else np.log(np.maximum(exposure, _TINY))
 
 
 @dataclass(frozen=True)
@@ -123,12 +120,15 @@ class Reader:
         The labels of the random intercept's groups and, while fitting, of clusters and strata.
     weight_unit : float
         What divides the prior weights: a survey's are scaled to average 1.
+    zero_exposure : int
+        The multiple of the log exposure that is added to the zero part: 1 or -1 for a hurdle.
     """
 
     roles: Roles
     matrices: tuple[ModelMatrix, ...]
     levels: dict[str, list[Any]]
     weight_unit: float = 1.0
+    zero_exposure: int = 0
 
     def with_levels(self, sample: Sample, *roles: str) -> Reader:
         """Return a reader that knows these columns' labels too."""
@@ -142,15 +142,28 @@ class Reader:
             return None
         return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
 
+    def offsets(self, table: Table) -> tuple[Array | None, ...]:
+        """Return what is added to each part's predictor."""
+        roles, exposure = self.roles, self.roles.log_exposure(table)
+        column = None if roles.offset is None else table.numbers(table.resolve(roles.offset, "offset column"))
+        in_zero_part = self.zero_exposure * exposure if exposure is not None and self.zero_exposure else None
+        terms = [
+            [own for own in (*from_roles, *matrix.offset_values(table)) if own is not None]
+            for matrix, from_roles in zip(self.matrices, ([exposure, column], [in_zero_part]), strict=False)
+        ]
+        return tuple(reduce(np.add, own) if own else None for own in terms)
+
     def new_rows(self, table: Table, y: Array | None = None, *, checked: bool = True, **row_data: Any) -> Block:
         """Return rows in the table's order, by default without a response.
 
         Unless ``checked``, missing values are refused once they show in a prediction, which saves reading X twice.
         """
-        designs = {matrix: matrix.build(table, checked=checked) for matrix in dict.fromkeys(self.matrices)}
+        # Parts that differ only in their offsets share a design.
+        distinct = {id(matrix.pieces): matrix for matrix in self.matrices}
+        designs = {key: matrix.build(table, checked=checked) for key, matrix in distinct.items()}
         return Block(
-            designs=tuple(map(designs.__getitem__, self.matrices)),
-            offsets=(self.roles.total_offset(table), None)[: len(self.matrices)],
+            designs=tuple(designs[id(matrix.pieces)] for matrix in self.matrices),
+            offsets=self.offsets(table),
             y=np.empty((0, table.n_rows)) if y is None else y[None],
             trials=self.roles.amounts("trials", table),
             groups=self.codes("random_intercept", table),
@@ -199,7 +212,7 @@ def fingerprint(block: Block) -> Array:
     y = block.y[0]
     probes = np.ones((2, len(y)))
     np.divide(y, 1 + np.abs(y), out=probes[1])
-    sums = [np.dot(probes, own) for own in (probes[0], y, probes[1], block.offsets[0], block.trials) if own is not None]
+    sums = [np.dot(probes, own) for own in (probes[0], y, probes[1], *block.offsets, block.trials) if own is not None]
     return np.concatenate([sums, *(design.transpose_dot(probes).T for design in block.designs)])
 
 

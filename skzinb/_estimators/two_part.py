@@ -14,6 +14,11 @@ def _has_alpha(family: str) -> bool:
     return family == "negbin"
 
 
+def _link(zero_link: str, automatic: str = "logit") -> str:
+    check_choice("zero_link", zero_link, ("auto", "logit", "probit", "cloglog"))
+    return automatic if zero_link == "auto" else zero_link
+
+
 class _Mixture(LikelihoodRegressor):
     @with_stored_signature
     def __init__(
@@ -22,6 +27,9 @@ class _Mixture(LikelihoodRegressor):
         zero: Any = None,
         *,
         family: str = "negbin",
+        zero_link: str = "auto",
+        prior: str | None = "auto",
+        handle_unknown: str = "error",
         n_knots: int | str = "auto",
         degree: int = 3,
         knots: Any = "quantile",
@@ -41,6 +49,9 @@ class _Mixture(LikelihoodRegressor):
         self.mean = mean
         self.zero = zero
         self.family = family
+        self.zero_link = zero_link
+        self.prior = prior
+        self.handle_unknown = handle_unknown
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -71,6 +82,9 @@ class ZINBMarginalRegressor(_Mixture):
     %(mean)s
     %(zero)s
     %(count_family)s
+    %(zero_link)s
+    %(prior)s
+    %(handle_unknown)s
     %(splines)s
     %(row_data)s
     %(random_intercept)s
@@ -94,7 +108,7 @@ class ZINBMarginalRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_has_alpha(self.family), marginal=True)
+        return ZeroInflated(_has_alpha(self.family), marginal=True, zero_link=_link(self.zero_link))
 
 
 @with_shared_sections
@@ -110,6 +124,9 @@ class ZeroInflatedRegressor(_Mixture):
     %(mean)s
     %(zero)s
     %(count_family)s
+    %(zero_link)s
+    %(prior)s
+    %(handle_unknown)s
     %(splines)s
     %(row_data)s
     %(random_intercept)s
@@ -125,21 +142,25 @@ class ZeroInflatedRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_has_alpha(self.family))
+        return ZeroInflated(_has_alpha(self.family), zero_link=_link(self.zero_link))
 
 
 @with_shared_sections
 class HurdleRegressor(LikelihoodRegressor):
-    """A logistic regression of Y = 0, and a count truncated at zero for the rest.
+    """A binary regression of Y = 0, and a count truncated at zero for the rest.
 
     The zero part is logit P(Y = 0), so its signs are opposite to those of R's ``pscl::hurdle``.
-    The exposure and the offset act on the count part only.
+    An ``exposure`` acts on both parts, and the zero part is then cloglog P(Y > 0), with the log
+    exposure as its offset. The ``offset`` column acts on the count part only.
 
     Parameters
     ----------
     %(mean)s
     %(zero)s
     %(count_family)s
+    %(zero_link)s
+    %(prior)s
+    %(handle_unknown)s
     %(splines)s
     %(row_data)s
     %(inference)s
@@ -158,6 +179,9 @@ class HurdleRegressor(LikelihoodRegressor):
         zero: Any = None,
         *,
         family: str = "negbin",
+        zero_link: str = "auto",
+        prior: str | None = "auto",
+        handle_unknown: str = "error",
         n_knots: int | str = "auto",
         degree: int = 3,
         knots: Any = "quantile",
@@ -175,6 +199,9 @@ class HurdleRegressor(LikelihoodRegressor):
         self.mean = mean
         self.zero = zero
         self.family = family
+        self.zero_link = zero_link
+        self.prior = prior
+        self.handle_unknown = handle_unknown
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -190,4 +217,5 @@ class HurdleRegressor(LikelihoodRegressor):
         self.max_iter = max_iter
 
     def _family(self) -> Family:
-        return Hurdle(_has_alpha(self.family))
+        link = _link(self.zero_link, "logit" if self.exposure is None else "cloglog")
+        return Hurdle(_has_alpha(self.family), zero_link=link)

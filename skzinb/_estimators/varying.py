@@ -16,11 +16,11 @@ from skzinb._core.threads import numerics
 from skzinb._estimators.reading import fingerprint, same_fingerprint
 from skzinb._estimators.varying_reading import VaryingReader, time_bases
 from skzinb._estimators.varying_summary import summarise
-from skzinb._features.factors import recode
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
+from skzinb._features.values import recode
 from skzinb._features.vectors import read_vector, recall_columns, refuse_leak, remember_columns, response_name
 from skzinb._report.covariance import Covariance
 from skzinb._report.summary import Summary
@@ -66,6 +66,9 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     cov_type : {"cluster", "model"}, default="cluster"
         Sandwich standard errors with the subject as the unit, or those of the fitted covariance.
         Neither allows for the selection.
+    handle_unknown : {"error", "average"}, default="error"
+        What a level that the training rows lack gets: an error, or the average of the levels'
+        effects, weighted by their shares of the training rows.
 
     Attributes
     ----------
@@ -107,6 +110,8 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     """
 
     _title = "Varying-coefficient mixed model"
+    # A stored model may lack it.
+    handle_unknown = "error"
 
     @with_stored_signature
     def __init__(
@@ -125,6 +130,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         degree: int = 3,
         knots: Any = "quantile",
         cov_type: str = "cluster",
+        handle_unknown: str = "error",
     ) -> None:
         self.linear = linear
         self.varying = varying
@@ -139,6 +145,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         self.degree = degree
         self.knots = knots
         self.cov_type = cov_type
+        self.handle_unknown = handle_unknown
 
     def _check_options(self) -> None:
         check_choice("penalty", self.penalty, ("scad", None))
@@ -157,11 +164,17 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         options.check()
         time = table.resolve(self.time, "time column")
         subject = None if self.subject is None else table.resolve(self.subject, "subject column")
-        varying = ModelMatrix.learn("1" if self.varying is None else self.varying, sample, options, [])
+        varying = ModelMatrix.learn(
+            "1" if self.varying is None else self.varying, sample, options, [], self.handle_unknown
+        )
         free = [name for name in table.names if name not in {time, subject, *varying.variables}]
-        linear, random = (ModelMatrix.learn(own, sample, options, free) for own in (self.linear, self.random))
+        linear, random = (
+            ModelMatrix.learn(own, sample, options, free, self.handle_unknown) for own in (self.linear, self.random)
+        )
         if any(matrix.has_curves for matrix in (linear, varying, random)):
             raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
+        if any(matrix.offsets for matrix in (linear, varying, random)):
+            raise ValueError("This model's formulas take no offset(). Subtract it from y.")
         for basis in time_bases(time, table.numbers(time), options):
             yield VaryingReader(linear, varying, random, time, subject, basis)
 

@@ -12,12 +12,12 @@ from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.linalg import solve_positive, whiten
 from skzinb._core.stores import Layout
-from skzinb._features.factors import recode
 from skzinb._features.levels import sort_levels
 from skzinb._features.matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis, SplineOptions, place_knots
 from skzinb._features.table import Table
+from skzinb._features.values import recode
 from skzinb._solver.mixed import Subjects
 
 _KNOT_COUNTS = (2, 3, 4, 6, 10, 15, 22, 30)

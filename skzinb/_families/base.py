@@ -56,6 +56,10 @@ class Family(ABC):
         Whether it is also quadratic in the predictor, so that the information is X'X.
     reports_expected_information : bool
         Whether standard errors use the expected information, and it is not the observed one.
+    zero_link : str
+        The link of any zero part.
+    zero_sign : int
+        1 if the zero part's predictor rises with the probability of a zero, and -1 if it falls.
     unit_free : bool
         Whether the predictors are on a log or logit scale, where a change of 1 is a large one.
     ratio_names : tuple of str or None
@@ -73,6 +77,8 @@ class Family(ABC):
     is_least_squares: bool = False
     is_linear: bool = False
     reports_expected_information: bool = False
+    zero_link: str = "logit"
+    zero_sign: int = 1
     unit_free: bool = True
     ratio_names: tuple[str, ...] | None = None
 
@@ -115,6 +121,10 @@ class Family(ABC):
     @abstractmethod
     def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
         """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
+
+    def zero_logit(self, eta: Array) -> Array:
+        """Return the logit of a (structural) zero, given the zero part's predictor."""
+        return eta
 
     def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         """Return twice the log-likelihood lost against the best predictors for each row alone."""

@@ -1,6 +1,7 @@
 """The Poisson and negative binomial families."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from skzinb._families.count_kernel import (
     saturated_poisson,
 )
 from skzinb._families.distributions import CountDistribution
-from skzinb._families.special import logistic
+from skzinb._families.links import LINKS, Jet
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,10 @@ class Count(Family):
 
     has_alpha: bool = True
     is_count = True
-    ratio_names: tuple[str, ...] | None = ("rate ratio",)
+
+    @property
+    def ratio_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("rate ratio",)
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -40,9 +44,6 @@ class Count(Family):
         return overdispersion_terms(y, alpha)
 
     def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
-        if part:
-            p, complement, _ = logistic(eta)
-            return p, p * complement
         mean = np.exp(np.minimum(eta, LOG_MEAN_LIMIT))
         return mean, mean
 
@@ -96,9 +97,39 @@ class QuasiPoisson(Count):
 
 @dataclass(frozen=True)
 class TwoPartCount(Count):
-    """A count with a second, logit-scale predictor for its zeros."""
+    """A count with a second predictor for its zeros. Subclasses work on the logit of a zero, whatever its link."""
 
+    zero_link: str = field(default="logit", kw_only=True)
     parts = ("mean", "zero")
+
+    @property
+    def ratio_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return "rate ratio", {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(self.zero_link, "exp(estimate)")
+
+    @abstractmethod
+    def _logit_derivatives(self, y: Array, eta: Predictors, alpha: Any) -> Derivatives:
+        """Return ``derivatives`` with the logit of a zero as the second predictor."""
+
+    def zero_logit(self, eta: Array) -> Array:
+        return eta if self.zero_link == "logit" else self._zero_logit_jet(eta)[0]
+
+    def _zero_logit_jet(self, eta: Array) -> Jet:
+        # The logit is log p - log(1 - p): the binomial log-likelihood of one success and minus one failure.
+        sign = np.full(1, self.zero_sign)
+        value, slope, information = LINKS[self.zero_link].binomial(eta, sign, -sign)
+        return value, slope, -information
+
+    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+        if self.zero_link == "logit":
+            return self._logit_derivatives(y, eta, alpha)
+        logit, slope, curvature = self._zero_logit_jet(eta[1])
+        value, score, information = self._logit_derivatives(y, [eta[0], logit], alpha)
+        information = {key: cell * slope ** key.count(1) for key, cell in information.items()}
+        information[1, 1] -= score[1] * curvature
+        return Derivatives(value, [score[0], score[1] * slope, *score[2:]], information)
+
+    def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
+        return LINKS[self.zero_link].jet(eta)[:2] if part else super().inverse_link(eta)
 
     def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         return self.distribution(eta, alpha).mean()

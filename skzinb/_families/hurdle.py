@@ -15,23 +15,31 @@ from skzinb._families.special import logistic
 
 @dataclass(frozen=True)
 class Hurdle(TwoPartCount):
-    """A logit for P(Y = 0), and otherwise a count truncated at zero."""
+    """A binary model of Y = 0, and otherwise a count truncated at zero."""
 
     marginal = False
-    ratio_names: tuple[str, ...] | None = ("rate ratio", "odds ratio")
+
+    @property
+    def zero_sign(self) -> int:  # type: ignore[override]
+        # With events arriving at a rate, it is P(Y > 0) whose cloglog is linear in the log exposure.
+        return -1 if self.zero_link == "cloglog" else 1
 
     @property
     def title(self) -> str:  # type: ignore[override]
         return f"Hurdle {'negative binomial' if self.has_alpha else 'Poisson'}"
 
-    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+    def _logit_derivatives(self, y: Array, eta: Predictors, alpha: Any) -> Derivatives:
         zero, positive = y == 0, y > 0
         p, complement, softplus = logistic(eta[1])
         count = self._truncated(y, eta[0], alpha)
         position = (0, 2)
         return Derivatives(
-            positive * count.value + zero * eta[1] - softplus,
-            [positive * count.score[0], zero - p, *(positive * score for score in count.score[1:])],
+            positive * count.value + (zero * eta[1] - softplus),
+            [
+                positive * count.score[0],
+                np.where(zero, complement, -p),
+                *(positive * score for score in count.score[1:]),
+            ],
             {(1, 1): np.broadcast_to(p * complement, count.value.shape)}
             | {(position[i], position[j]): positive * cell for (i, j), cell in count.information.items()},
         )
@@ -64,12 +72,14 @@ class Hurdle(TwoPartCount):
         return np.maximum(2 * (best - self.derivatives(y, eta, alpha).value), 0)
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> HurdleDistribution:
-        return HurdleDistribution(eta[0], self._alpha(dispersion), eta[1])
+        return HurdleDistribution(eta[0], self._alpha(dispersion), self.zero_logit(eta[1]))
 
     def explanation(self) -> list[str]:
         return [
             "The mean part is log mu of the count before it is truncated at zero: exp(estimate) is not a ratio of "
             "overall means. marginal_effects gives those.",
-            "The zero part is logit P(Y = 0); its signs are opposite to those of R's pscl::hurdle.",
+            "The zero part is cloglog P(Y > 0): a positive estimate means fewer zeros."
+            if self.zero_sign < 0
+            else f"The zero part is {self.zero_link} P(Y = 0); its signs are opposite to those of R's pscl::hurdle.",
             *super().explanation(),
         ]

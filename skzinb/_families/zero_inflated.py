@@ -23,14 +23,13 @@ class ZeroInflated(TwoPartCount):
 
     marginal: bool = False
     is_mixture = True
-    ratio_names: tuple[str, ...] | None = ("rate ratio", "odds ratio")
 
     @property
     def title(self) -> str:  # type: ignore[override]
         count = "negative binomial" if self.has_alpha else "Poisson"
         return f"{'Marginal' if self.marginal else 'Latent'} zero-inflated {count}"
 
-    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+    def _logit_derivatives(self, y: Array, eta: Predictors, alpha: Any) -> Derivatives:
         logit, zero = eta[1], (y == 0).astype(float)
         extreme = not largest(np.abs(logit)) <= LOGIT_LIMIT
         pi, complement = probabilities(np.minimum(logit, LOGIT_LIMIT) if extreme else logit)
@@ -84,11 +83,12 @@ class ZeroInflated(TwoPartCount):
 
     def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
         mean = self.inverse_link(eta[0])[0]
-        return mean if self.marginal else mean / (1 + np.exp(eta[1]))
+        return mean if self.marginal else mean / (1 + np.exp(self.zero_logit(eta[1])))
 
     def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> CountDistribution:
-        log_mu = eta[0] + logistic(eta[1])[2] if self.marginal else eta[0]
-        return CountDistribution(log_mu, self._alpha(dispersion), inflation=eta[1])
+        logit = self.zero_logit(eta[1])
+        log_mu = eta[0] + logistic(logit)[2] if self.marginal else eta[0]
+        return CountDistribution(log_mu, self._alpha(dispersion), inflation=logit)
 
     def explanation(self) -> list[str]:
         mean = (
@@ -97,5 +97,5 @@ class ZeroInflated(TwoPartCount):
             else "The mean part is log mu, the mean of the rows that are not structural zeros: exp(estimate) is "
             "not a ratio of overall means. marginal_effects gives those."
         )
-        zero = "The zero part is logit pi, and pi is the probability of a structural zero."
+        zero = f"The zero part is {self.zero_link} pi, and pi is the probability of a structural zero."
         return [mean, zero, *super().explanation()]

@@ -25,7 +25,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {
     for name in "log log1p log2 log10 exp expm1 sqrt abs sin cos tanh floor ceil minimum maximum clip where".split()  # noqa: SIM905
 }
 SCALERS = ("center", "scale")
-TERM_FUNCTIONS = ("C", "poly", "spline", "s")
+TERM_FUNCTIONS = ("C", "poly", "spline", "s", "offset")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -47,7 +47,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: operator.ge,
 }
 _OUR_SPELLING = {
-    "offset": "Name the column in the estimator instead: exposure='hours' for offset(log(hours)), or offset='column'.",
     "factor": "Write C(column).",
     "as_factor": "Write C(column).",
     "relevel": "Write C(column, reference='level').",

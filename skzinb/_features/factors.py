@@ -20,7 +20,7 @@ from skzinb._features.limits import MAX_DEGREE, MAX_WIDTH
 from skzinb._features.sample import Sample, basis_band
 from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
 from skzinb._features.table import Table
-from skzinb._features.values import Labels
+from skzinb._features.values import recode
 
 # A numeric `by` column with at most this many values, all whole, holds group codes.
 _MOST_GROUP_CODES = 20
@@ -88,34 +88,34 @@ class Spline(Number):
 
 @dataclass(frozen=True, eq=False)
 class Category:
-    """A column of labels. Its first level is the reference."""
+    """A column of labels. Its first level is the reference.
+
+    Attributes
+    ----------
+    shares : tuple of float or None
+        Each level's share of the training rows, if an unknown level is to get their average.
+    """
 
     name: str
     node: ast.expr
     levels: tuple[Any, ...]
+    shares: tuple[float, ...] | None = None
 
     def codes(self, table: Table, scalings: Scalings) -> Array:
+        """Return each row's position among the levels, or -1 for an unknown level that is to be averaged."""
         found = expressions.labels(self.node, table, scalings)
         codes = recode(found, self.levels)
-        if not set(found.levels) <= set(self.levels) and codes.min(initial=0) < 0:
+        if self.shares is None and not set(found.levels) <= set(self.levels) and codes.min(initial=0) < 0:
             unseen = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
             raise ValueError(
                 f"Column {column_name(self.node) or self.name!r} has the level {listing(unseen)}, which the model did "
-                f"not see in training. {suggestion(unseen[0], self.levels)} In cross-validation, merge rare levels or "
-                "stratify the folds."
+                f"not see in training. {suggestion(unseen[0], self.levels)} To give such a level the average effect of "
+                "the others, as cross-validation with rare levels needs, fit with handle_unknown='average'."
             )
         return codes
 
 
 Factor = Number | Category
-
-
-def recode(found: Labels, levels: Any) -> Array:
-    """Return each row's position among the levels, or -1."""
-    if found.levels == list(levels):
-        return found.codes.astype(np.intp)
-    position = {level: code for code, level in enumerate(levels)}
-    return np.array([position.get(level, -1) for level in found.levels], np.intp).take(found.codes)
 
 
 def _literal(node: ast.expr) -> Any:
@@ -162,8 +162,8 @@ def _unwrapped(node: ast.expr, function: str) -> ast.expr | None:
 class FactorLearner:
     """Learns each factor of one formula once."""
 
-    def __init__(self, sample: Sample, options: SplineOptions, written: list[Written]) -> None:
-        self.sample, self.options = sample, options
+    def __init__(self, sample: Sample, options: SplineOptions, written: list[Written], handle_unknown: str) -> None:
+        self.sample, self.options, self.handle_unknown = sample, options, handle_unknown
         self.scalings: Scalings = {}
         self._factors: dict[str, Factor] = {}
         calls = [factor.node for factor in written if not isinstance(factor.node, ast.Name)]
@@ -245,6 +245,10 @@ class FactorLearner:
             if reference not in levels:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
             levels.insert(0, levels.pop(levels.index(reference)))
+        if self.handle_unknown == "average":
+            return Category(
+                text, inner, tuple(levels), tuple(self.sample.level_shares(inner, self.scalings, levels).tolist())
+            )
         return _category(text, inner, tuple(levels), repr(levels))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from skzinb._features.expressions import hide_quoted, parse
+from skzinb._features.expressions import function_name, hide_quoted, parse
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.table import Table
 
@@ -34,6 +34,25 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
     return listed_terms(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
+
+
+def split_offsets(terms: Terms) -> tuple[Terms, tuple[ast.expr, ...]]:
+    """Return the terms that have columns, and the argument of each offset()."""
+    kept, offsets = [], []
+    for term in terms:
+        calls = [own.node for own in term if isinstance(own.node, ast.Call) and function_name(own.node) == "offset"]
+        if not calls:
+            kept.append(term)
+        elif len(term) > 1 or len(calls[0].args) != 1 or calls[0].keywords:
+            raise ValueError(
+                f"{':'.join(own.text for own in term)}: offset() is a term of its own with one argument, as in "
+                "x + offset(log(hours))."
+            )
+        else:
+            offsets.append(calls[0].args[0])
+    if not kept:
+        raise ValueError("A formula needs a term beside its offset(). Keep the intercept.")
+    return tuple(kept), tuple(offsets)
 
 
 @lru_cache(maxsize=64)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import combinations, product
 from math import prod
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skzinb._core import Array, WithoutCaches
 from skzinb._core.design import Design, Penalty
+from skzinb._core.options import check_choice
 from skzinb._core.stores import Band, Dense, Index, Layout, Ones, Store, as_slice
-from skzinb._features.expressions import Scalings, column_name, columns_in
+from skzinb._features.expressions import Scalings, column_name, columns_in, numbers
 from skzinb._features.factors import Category, Factor, FactorLearner, Number, Spline, by_argument
-from skzinb._features.formula import Terms, listed_terms, read_terms
+from skzinb._features.formula import Terms, listed_terms, read_terms, split_offsets
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -72,11 +74,11 @@ class Piece(WithoutCaches):
 
     def store(self, table: Table, scalings: Scalings) -> Store:
         """Return the columns for a table's rows, without the zeros of categories and of a lone spline."""
-        layout, cell, values, curve, stride = self._layout, None, None, None, 1
+        layout, values, curve = self._layout, None, None
+        cell, blend = _cells([own for own in self.factors if isinstance(own, Category)], table, scalings)
+        layout = layout if blend is None else replace(layout, blend=blend)
         for factor in self.factors:
             if isinstance(factor, Category):
-                codes = factor.codes(table, scalings)
-                cell, stride = codes if cell is None else cell + stride * codes, stride * len(factor.levels)
                 continue
             if curve is None and isinstance(factor, Spline) and _size(factor) == layout.size:
                 curve = factor.band(table, scalings)
@@ -86,10 +88,28 @@ class Piece(WithoutCaches):
             values = own if values is None else (own[:, None] * values).reshape(len(own) * len(values), table.n_rows)
         if curve is not None:
             first = curve.first if cell is None else curve.first + curve.layout.size * cell
-            return Band(first, values, Layout(layout.cells, curve.layout.size, layout.kept, curve.layout.mixing))
+            return Band(first, values, replace(layout, size=curve.layout.size, mixing=curve.layout.mixing))
         if cell is None:
             return Ones(table.n_rows) if values is None else Dense(values)
         return Band(cell if layout.size == 1 else cell * layout.size, values, layout)
+
+
+def _cells(categories: list[Category], table: Table, scalings: Scalings) -> tuple[Array | None, Any]:
+    """Return each row's combination of levels and, if some rows have an unknown level, the ``Layout.blend`` for it."""
+    codes, cell, stride = [own.codes(table, scalings) for own in categories], None, 1
+    unknown = [
+        own.shares is not None and found.min(initial=0) < 0 for own, found in zip(categories, codes, strict=True)
+    ]
+    blend = sparse.eye_array(1) if any(unknown) else None
+    for own, found, extra in zip(categories, codes, unknown, strict=True):
+        count = len(own.levels)
+        # An unknown level is one more, whose columns are the average of the others'.
+        found = np.where(found < 0, count, found) if extra else found
+        cell, stride = found if cell is None else cell + stride * found, stride * (count + extra)
+        if blend is not None:
+            rows = [sparse.eye_array(count), *([sparse.csr_array([own.shares])] if extra else [])]
+            blend = sparse.kron(sparse.vstack(rows), blend, "csr")
+    return cell, blend
 
 
 def _size(factor: Factor, skip: int = 0) -> int:
@@ -111,23 +131,42 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class ModelMatrix(WithoutCaches):
-    """A formula with all that it learned from the training rows. This is the one path to a design."""
+    """A formula with all that it learned from the training rows. This is the one path to a design.
+
+    Attributes
+    ----------
+    offsets : tuple of ast.expr
+        The arguments of its offset() terms, which have no columns.
+    """
 
     terms: tuple[Term, ...]
     pieces: tuple[Piece, ...]
     scalings: Scalings
+    offsets: tuple[ast.expr, ...] = ()
 
     @classmethod
-    def learn(cls, formula: Any, sample: Sample, options: SplineOptions, free: Sequence[str]) -> ModelMatrix:
+    def learn(
+        cls, formula: Any, sample: Sample, options: SplineOptions, free: Sequence[str], handle_unknown: str = "error"
+    ) -> ModelMatrix:
         """Learn levels and knots. ``free`` are the columns that ``None`` and ``.`` stand for."""
+        check_choice("handle_unknown", handle_unknown, ("error", "average"))
         if formula is None and sample.table.holds_only_numbers:
             return _of_numbers(tuple(free))
         written = read_terms(formula, sample.table, free)
         _check_width(len(written), "The model")
-        learner = FactorLearner(sample, options, [factor for term in written for factor in term])
+        learner = FactorLearner(sample, options, [factor for term in written for factor in term], handle_unknown)
+        written, offsets = split_offsets(written)
         learned = tuple([tuple([learner.learn(factor) for factor in term]) for term in written])
         groups = tuple((node, learner.by(node)) for node in learner.by_arguments)
-        return _lay_out(written, learned, groups, tuple(learner.scalings.items()))
+        matrix = _lay_out(written, learned, groups, tuple(learner.scalings.items()))
+        return replace(matrix, offsets=offsets) if offsets else matrix
+
+    def without_offsets(self) -> ModelMatrix:
+        return replace(self, offsets=()) if self.offsets else self
+
+    def offset_values(self, table: Table) -> list[Array]:
+        """Return the values of each offset() term."""
+        return [numbers(node, table, self.scalings) for node in self.offsets]
 
     @cached_property
     def names(self) -> list[str]:
@@ -136,7 +175,8 @@ class ModelMatrix(WithoutCaches):
     @cached_property
     def variables(self) -> frozenset[str]:
         """The columns of X that the formula reads."""
-        return frozenset(name for term in self.terms for own in term.factors for name in columns_in(own.node))
+        nodes = [*(own.node for term in self.terms for own in term.factors), *self.offsets]
+        return frozenset(name for node in nodes for name in columns_in(node))
 
     @property
     def width(self) -> int:

@@ -13,6 +13,7 @@ from skzinb._features import expressions
 from skzinb._features.expressions import Scalings
 from skzinb._features.splines import Basis
 from skzinb._features.table import Table
+from skzinb._features.values import recode
 
 
 class Sample:
@@ -40,6 +41,11 @@ class Sample:
         if (name := expressions.column_name(node)) is None or self.table.kind(name) != "category":
             return list(levels)
         return [level for level, count in zip(levels, np.bincount(codes, minlength=len(levels)), strict=True) if count]
+
+    def level_shares(self, node: ast.expr, scalings: Scalings, levels: list[Any]) -> Array:
+        """Return each level's share of the observations."""
+        codes = recode(expressions.labels(node, self.table, scalings), levels)
+        return np.bincount(codes, self.frequency, len(levels)) / self.n
 
     def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
         """Return the mean of each basis function."""

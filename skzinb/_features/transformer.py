@@ -40,6 +40,9 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         DataFrame, so that the next step can name them.
     sparse_output : bool, default=False
         Return a CSR array, which saves time and memory with a category of many levels.
+    handle_unknown : {"error", "average"}, default="error"
+        What a level that the training rows lack gets: an error, or the average of the levels'
+        columns, weighted by their shares of the training rows.
 
     Attributes
     ----------
@@ -56,8 +59,8 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     (4406, 10)
     """
 
-    # A stored transformer may lack it.
-    sparse_output = False
+    # A stored transformer may lack these.
+    sparse_output, handle_unknown = False, "error"
 
     @with_stored_signature
     def __init__(
@@ -70,6 +73,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         extrapolation: str = "constant",
         passthrough: Any = None,
         sparse_output: bool = False,
+        handle_unknown: str = "error",
     ) -> None:
         self.formula = formula
         self.n_knots = n_knots
@@ -78,6 +82,7 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         self.extrapolation = extrapolation
         self.passthrough = passthrough
         self.sparse_output = sparse_output
+        self.handle_unknown = handle_unknown
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the levels and knots.
@@ -109,13 +114,18 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
         options.check()
         free = [name for name in table.names if name not in passed]
         with numerics():
-            matrix = ModelMatrix.learn(self.formula, Sample(table, frequency), options, free)
+            matrix = ModelMatrix.learn(self.formula, Sample(table, frequency), options, free, self.handle_unknown)
             # This refuses missing values.
             table.stores(matrix.plain_columns)
         if matrix.penalties:
             raise ValueError(
                 "A matrix cannot carry the penalty of s() to the next step. Put s() in the estimator's mean= or "
                 "zero=, or use spline() here."
+            )
+        if matrix.offsets:
+            raise ValueError(
+                "A matrix cannot carry offset() to the next step. Name its column in passthrough=, and in the "
+                "estimator's exposure= or offset=."
             )
         if twice := set(passed) & set(matrix.names):
             raise ValueError(f"Column {twice.pop()!r} is both a term and passed through. Write it as I(column).")

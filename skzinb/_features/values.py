@@ -77,3 +77,11 @@ def labels_of(series: pd.Series) -> Labels:
         return Labels(series.array.codes, dtype.categories.tolist())
     codes, levels = pd.factorize(series.to_numpy() if isinstance(dtype, np.dtype) else series.array)
     return Labels(codes, levels.tolist())
+
+
+def recode(found: Labels, levels: Any) -> Array:
+    """Return each row's position among the levels, or -1."""
+    if found.levels == list(levels):
+        return found.codes.astype(np.intp)
+    position = {level: code for code, level in enumerate(levels)}
+    return np.array([position.get(level, -1) for level in found.levels], np.intp).take(found.codes)

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._report.covariance import Covariance
+from skzinb._core.structured import rescaled
+from skzinb._report.covariance import Covariance, prior_share
 from skzinb._report.sampling import Resampler, in_batches, unit_codes
+from skzinb._solver.conditioning import kept_columns
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
 from skzinb._solver.refit import Refits, refit, restack
@@ -33,7 +35,7 @@ def _bootstrap_batch(
     problem: Problem, fit: Fit, resampler: Resampler, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     # The tolerance must be tight enough for a diverging coefficient to show itself.
-    refits = refit(restack(problem, repeats=resampler.draw(count, rng)), fit.working, fit.smoothness, 2e-5)
+    refits = refit(restack(problem, repeats=resampler.draw(count, rng)), fit, tolerance=2e-5)
     return refits.params, open_parameters(refits, fit)
 
 
@@ -69,8 +71,11 @@ def bootstrap_covariance(
     centred[:, counts < 2] = np.nan
     if fit.combinations is not None:
         # Each working coefficient is the user's last one that it moves, less the later ones' shares.
-        kept = len(fit.combinations) - 1 - (fit.combinations[::-1] != 0).argmax(axis=0)
+        kept = kept_columns(fit.combinations)
         centred = linalg.solve_triangular(fit.combinations[kept], centred[:, kept].T, check_finite=False).T
     description = f"bootstrap, {n_resamples} resamples of {'rows' if units is None else 'clusters'}"
     description += "" if block.strata is None else " within strata"
-    return Covariance(centred.T @ centred, fit.combinations, "bootstrap", np.inf, description)
+    inner = centred.T @ centred
+    if fit.stabilisation is not None:
+        inner += rescaled(fit.widened(prior_share(problem, fit)), fit.slopes)
+    return Covariance(inner, fit.combinations, "bootstrap", np.inf, description)

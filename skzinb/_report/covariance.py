@@ -14,6 +14,7 @@ from skzinb._core.assembly import MIN_RUN
 from skzinb._core.design import Design
 from skzinb._core.structured import LowRank, rescaled
 from skzinb._report.sampling import unit_codes
+from skzinb._solver.prior import log_priors
 from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
 from skzinb._solver.rows import Block
@@ -95,6 +96,7 @@ class Covariance:
 
 
 def _finish(fit: Fit, working: Array, kind: str, df: float, description: str) -> Covariance:
+    working = fit.widened(working)
     inner = rescaled(working, fit.slopes) if fit.family.has_alpha or fit.n_nodes else working
     return Covariance(inner, fit.combinations, kind, df, description)
 
@@ -110,15 +112,22 @@ def model_covariance(fit: Fit, kind: str = "model", scale: float | None = None) 
     return _finish(fit, working, kind, fit.df_residual if estimated else np.inf, description)
 
 
+def prior_share(problem: Problem, fit: Fit) -> Array:
+    """Return the covariance that a prior takes from the estimates' scatter, and that intervals must put back."""
+    return fit.scale * (fit.bread @ (log_priors(problem, fit.widest, fit.reference[None])[1][0] @ fit.bread))
+
+
 def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array | None = None) -> Covariance:
     """Return one of the ``SANDWICHES``. ``idle_units`` counts, by stratum, a survey's units without rows."""
-    hat = expected_bread(problem, fit.working, fit.penalty) if kind in _LEVERAGE_POWERS else None
+    hat = expected_bread(problem, fit.reference, fit.penalty, fit.widest) if kind in _LEVERAGE_POWERS else None
     working, df, description = sandwich(
-        problem, fit.working, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units
+        problem, fit.reference, fit.bread, kind, fit.df - fit.family.has_scale, hat, idle_units=idle_units
     )
     if fit.penalty is not None and fit.smoothing_covariance is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working + fit.scale * fit.bread @ fit.penalty @ fit.bread + fit.smoothing_covariance
+    if fit.stabilisation is not None:
+        working = working + prior_share(problem, fit)
     if kind.startswith("HC") and fit.family.has_scale:
         df = fit.df_residual
     if kind == "survey":

@@ -30,8 +30,14 @@ def boundary_findings(fit: Fit, matrices: Sequence[ModelMatrix]) -> list[str]:
     family, out = fit.family, []
     if fit.zero_share == 1 and family.unit_free:
         return ["y is 0 in every row, so the model predicts 0 and no coefficient has an estimate. Check y."]
+    if fit.stabilisation is not None and (separated := fit.stabilisation.separated).any():
+        out.append(
+            f"Separation{' in the mean part' * (len(matrices) > 1)}: the data do not determine "
+            f"{_terms(matrices[0], separated)}, as when a level has no events, so those estimates and their intervals "
+            "rest on a weak prior. Merge sparse levels, use fewer knots or drop the term."
+        )
     if not (fit.aliased.size or fit.diverging.size or fit.has_no_inflation or fit.at_zero.any()):
-        return []
+        return out
     aliased, diverging = fit.moves(fit.aliased), fit.moves(fit.diverging) & fit.converged
     for k, (part, span, matrix) in enumerate(zip(family.parts, fit.spans, matrices, strict=True)):
         where = f" in the {part} part" if len(matrices) > 1 else ""
@@ -59,6 +65,15 @@ def boundary_findings(fit: Fit, matrices: Sequence[ModelMatrix]) -> list[str]:
     elif fit.n_nodes and diverging[-1]:
         out.append("The data do not determine the variance of the random intercept. Leave it out.")
     return out
+
+
+def stabilisation_note(fit: Fit) -> list[str]:
+    """Return the line that says what any prior did."""
+    if not fit.priors:
+        return []
+    parts = " and the ".join(f"{fit.family.parts[own.part]} part (sd {own.sd.item():.2g})" for own in fit.priors)
+    reason = "prior='weak' asks for one" if fit.prior == "weak" else "the data alone do not determine the fit"
+    return [f"Stabilized by a weak prior on the {parts}, because {reason}; prior=None gives maximum likelihood."]
 
 
 def _limit_description(fit: Fit, part: int) -> str:

@@ -12,10 +12,11 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.options import check_level
+from skzinb._core.structured import rescaled
 from skzinb._families import Family
 from skzinb._features.matrix import ModelMatrix, Term
 from skzinb._report.covariance import Covariance
-from skzinb._report.findings import boundary_findings
+from skzinb._report.findings import boundary_findings, stabilisation_note
 from skzinb._report.summary import Summary, coefficient_table
 from skzinb._solver.record import Fit
 
@@ -88,11 +89,8 @@ class Result:
             # Lumley and Scott's design-based AIC counts each parameter by its design effect.
             model = self.fit.bread * np.outer(self.fit.slopes, self.fit.slopes) * self.fit.scale
             size = np.sqrt(model.diagonal()) + 1e-300
-            effects = (
-                np.linalg.pinv(model / np.outer(size, size), hermitian=True)
-                * self.covariance.inner
-                / np.outer(size, size)
-            )
+            design = self.covariance.inner - rescaled(self.fit.widened(np.zeros(model.shape)), self.fit.slopes)
+            effects = np.linalg.pinv(model / np.outer(size, size), hermitian=True) * design / np.outer(size, size)
             df += effects.sum() - np.linalg.matrix_rank(model / np.outer(size, size))
         return -2 * self.fit.loglik + 2 * df
 
@@ -140,7 +138,7 @@ class Result:
         notes = [*family.explanation(), f"Standard errors: {covariance.description}."]
         if curves:
             notes.append("Each curve is tested against a flat one; curve() gives its values.")
-        notes += boundary_findings(fit, self.matrices) + self._cautions()
+        notes += stabilisation_note(fit) + boundary_findings(fit, self.matrices) + self._cautions()
         return Summary(
             title=self.title,
             table=coefficient_table(*self.labels, self.estimates, self.std_errors, covariance, level, exponentiate),

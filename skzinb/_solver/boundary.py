@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,18 +40,21 @@ class Boundary:
     threshold: float = 0.0
 
 
-def row_information(likelihood: Likelihood, params: Array, block: Block) -> list[Array]:
+def row_information(likelihood: Likelihood, params: Array, block: Block, owner: int = 0) -> list[Array]:
     """Return how much each row still says about each of its predictors."""
-    rows = likelihood.row_derivatives(block, params[None], np.zeros(1, int))
+    rows = likelihood.row_derivatives(block, params[None], np.array([owner]))
     sizes = [np.abs(rows.score[k][0]) + np.abs(rows.information[k, k][0]) for k in range(len(block.designs))]
     if likelihood.family.has_scale and not likelihood.family.is_count:
         return [size / np.median(size[size > 0]) if size.any() else size for size in sizes]
     return sizes
 
 
-def _informative_sums(likelihood: Likelihood, params: Array, threshold: float, block: Block) -> tuple[Array, ...]:
-    weights, out, lost = block.filled(block.weights), [], 0.0
-    for design, size in zip(block.designs, row_information(likelihood, params, block), strict=True):
+def _informative_sums(
+    likelihood: Likelihood, params: Array, owner: int, threshold: float, block: Block
+) -> tuple[Array, ...]:
+    weights, out, lost = block.stack_weights(np.array([owner])), [], 0.0
+    weights = np.ones(block.n_rows) if weights is None else weights[0]
+    for design, size in zip(block.designs, row_information(likelihood, params, block, owner), strict=True):
         out.append(design.cross(design, (weights * (size > threshold))[None])[0])
         lost += weights @ (size * (size <= threshold))
     return (*out, np.array(lost))
@@ -68,8 +72,19 @@ def well_determined(problem: Problem, information: Array, value: Array) -> Array
     return is_positive(information - floor[..., None, None] * likelihood.metric)
 
 
-def find_boundary(problem: Problem, params: Array, value: float, information: Array, penalty: Array | None) -> Boundary:
-    """Examine one converged fit. ``value`` is unpenalised, ``information`` penalised."""
+def informative_grams(problem: Problem, params: Array, unit: float, owner: int = 0) -> tuple[list[Array], float]:
+    """Return each part's cross-products over the rows that are not at their limit, and the threshold for that."""
+    for threshold in THRESHOLDS:
+        *grams, lost = problem.rows.sum(partial(_informative_sums, problem.likelihood, params, owner, threshold))
+        if lost < _NEXT_TO_NONE * unit:
+            break
+    return grams, threshold
+
+
+def find_boundary(
+    problem: Problem, params: Array, value: float, information: Array, held: Collection[int] = ()
+) -> Boundary:
+    """Examine one converged fit. ``value`` is unpenalised, and ``held`` are the parts that a prior keeps finite."""
     likelihood, first = problem.likelihood, np.zeros(1, int)
     unit = np.asarray(likelihood.unit(np.array([value]))).item()
     at_zero = np.zeros(problem.n_scalars, bool)
@@ -82,11 +97,9 @@ def find_boundary(problem: Problem, params: Array, value: float, information: Ar
         return Boundary(at_zero, flat)
 
     threshold = 0.0
-    for threshold in THRESHOLDS if problem.family.unit_free else ():
-        *grams, lost = problem.rows.sum(partial(_informative_sums, likelihood, params, threshold))
-        if lost < _NEXT_TO_NONE * unit or threshold == THRESHOLDS[-1]:
-            flat = np.hstack([_unseen_directions(problem, k, gram) for k, gram in enumerate(grams)])
-            break
+    if problem.family.unit_free:
+        grams, threshold = informative_grams(problem, params, unit)
+        flat = np.hstack([flat, *(unseen_directions(problem, k, own) for k, own in enumerate(grams) if k not in held)])
 
     # A ridge along which parts or α trade against each other shows in no single row.
     axes = remaining_axes(problem, information, at_zero, flat)
@@ -96,7 +109,7 @@ def find_boundary(problem: Problem, params: Array, value: float, information: Ar
     return Boundary(at_zero, np.hstack([flat, ridges]), threshold if flat.size else 0.0)
 
 
-def _unseen_directions(problem: Problem, part: int, gram: Array) -> Array:
+def unseen_directions(problem: Problem, part: int, gram: Array) -> Array:
     """Return the directions of one part that move no informative row and no penalty."""
     conditioned = problem.parts[part]
     unseen = principal_axes(sum(conditioned.penalties, gram / problem.totals.weight[0]), conditioned.gram).below(1e-11)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array, cached_property
-from skzinb._core.linalg import solve_positive
+from skzinb._core.axes import trace_of_solution
 from skzinb._solver.likelihood import NEGLIGIBLE
 from skzinb._solver.mixture_starts import MixtureStarts
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Objective, Penalised, Secant
+from skzinb._solver.prior import Prior, with_priors
 from skzinb._solver.problem import Problem
 from skzinb._solver.starts import first_guess, flat_guess
 
@@ -42,27 +44,34 @@ def keep_better(solution: Solution, at: Array, other: Solution) -> None:
     solution.put(at[higher], other.take(higher))
 
 
+def zero_part_error(problem: Problem, information: Any, unit: Any) -> Array:
+    """Return the standard error of the zero part's predictor, as a root mean square over the rows.
+
+    It is infinite where the information, counted in this ``unit`` of weight, is not positive.
+    """
+    metric, gram = problem.likelihood.metric, problem.embedded(1, problem.parts[1].gram[None])
+    return np.sqrt(np.fmin(trace_of_solution(information / unit + 1e-9 * metric, gram, metric), np.inf))
+
+
 def vagueness(problem: Problem, solution: Solution) -> Array:
-    """Return the standard error of logit π, as a root mean square over the rows and for each coefficient."""
-    likelihood, span = problem.likelihood, problem.spans[1]
-    information = solution.information / likelihood.unit(solution.value) + 1e-9 * likelihood.metric
-    inverse = solve_positive(information, np.eye(problem.width, span.stop - span.start, -span.start))[:, span]
-    variance = (inverse * problem.parts[1].gram).sum(axis=(1, 2))
-    return np.sqrt(np.fmin(variance, np.inf) / (span.stop - span.start))
+    """Return that standard error for each of the zero part's coefficients, with each row counted once."""
+    error = zero_part_error(problem, solution.information, problem.likelihood.unit(solution.value))
+    return error / len(problem.parts[1].gram) ** 0.5
 
 
 @dataclass(eq=False)
 class Climber:
-    """A stack of problems with its penalty, and the most steps that a climb may take."""
+    """A stack of problems with its penalty and priors, and the most steps that a climb may take."""
 
     problem: Problem
     penalty: Array | None
     max_iter: int
+    priors: tuple[Prior, ...] = ()
 
     @cached_property
     def objective(self) -> Objective:
-        likelihood = self.problem.likelihood
-        return likelihood if self.penalty is None else Penalised(likelihood, self.penalty)
+        objective = with_priors(self.problem.likelihood, self.problem, self.priors)
+        return objective if self.penalty is None else Penalised(objective, self.penalty)
 
     @cached_property
     def guess(self) -> Array:
@@ -82,10 +91,16 @@ class Climber:
     def compete(self, starts: Array, owners: Array, tolerance: float) -> Solution:
         return compete(self.objective, starts, owners, tolerance, self.max_iter)
 
+    def finish(self, solution: Solution, at: Array, tolerance: float) -> None:
+        """Climb on from some problems' solutions, in place."""
+        if at.size:
+            finished = self.climb(solution.params[at], tolerance, at)
+            solution.put(at, replace(finished, n_iter=finished.n_iter + solution.n_iter[at] - 1))
+
     def on_sample(self, sample: Problem, share: float) -> Climber:
         """Add a weak ridge, which keeps a level that the sample lacks, or shows only zeros of, within reach."""
         ridge = sample.likelihood.metric[None] * (1e-1 * sample.likelihood.unit(np.ones(1)) * sample.family.unit_free)
-        return Climber(sample, ridge + (0 if self.penalty is None else self.penalty * share), self.max_iter)
+        return replace(self, problem=sample, penalty=ridge + (0 if self.penalty is None else self.penalty * share))
 
     def first_maximum(self, tolerance: float) -> Solution:
         """Return the maximum that the moments lead to."""

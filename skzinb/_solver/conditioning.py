@@ -41,6 +41,8 @@ class Conditioned:
         The user's, each scaled to the size of its columns' cross-products.
     penalties : list of ndarray of shape (rank, rank)
         The same in working coordinates.
+    given_gram : ndarray of shape (p, p)
+        ``gram`` in the user's columns.
     """
 
     combinations: Array | None
@@ -49,11 +51,19 @@ class Conditioned:
     sizes: Array
     own_penalties: list[Penalty]
     penalties: list[Array]
+    given_gram: Array
 
     @cached_property
     def factor(self) -> Array | None:
         """The Cholesky factor of ``gram``, unless that is bordered or singular."""
         return None if isinstance(self.gram, Bordered) else cholesky(self.gram)
+
+    def moved_by(self, directions: Array) -> Array:
+        """Say which of the user's coefficients some working directions, given as columns, move."""
+        moves = (
+            np.abs(directions if self.combinations is None else self.combinations @ directions) * self.sizes[:, None]
+        )
+        return (moves > 1e-6 * moves.max(axis=0)).any(axis=1)
 
     def solve(self, sums: Array) -> Array:
         """Return the least-squares coefficients for each row of mean products with the columns."""
@@ -83,7 +93,7 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
         gram = sum(matrices, gram)
         squares = gram.diagonal()
     sizes = np.sqrt(np.abs(squares))
-    as_given = Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices)
+    as_given = Conditioned(None, gram, np.zeros((width, 0)), sizes, penalties, matrices, gram)
     if _is_clear_bordered(gram) or _is_sound(as_given.factor, gram):
         return as_given
 
@@ -103,7 +113,13 @@ def condition(rows: Rows, part: int, penalties: list[Penalty], total_weight: flo
     if np.array_equal(combinations, np.eye(width)):
         return as_given
     working = _working_penalties(combinations, penalties)
-    return Conditioned(combinations, gram, np.hstack(aliases), np.where(sizes > 0, sizes, 1), penalties, working)
+    sizes = np.where(sizes > 0, sizes, 1)
+    return Conditioned(combinations, gram, np.hstack(aliases), sizes, penalties, working, as_given.gram)
+
+
+def kept_columns(combinations: Array) -> Array:
+    """Return the user's column that each working one stands for: the last that it combines."""
+    return len(combinations) - 1 - (combinations[::-1] != 0).argmax(axis=0)
 
 
 def _is_sound(factor: Array | None, gram: Array) -> bool:

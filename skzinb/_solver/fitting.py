@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from math import isfinite
@@ -10,52 +11,122 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.axes import trace_of_solution
 from skzinb._core.linalg import block_diagonal, inverse_of_positive
 from skzinb._solver.boundary import Boundary, find_boundary, remaining_axes
+from skzinb._solver.climbing import Climber
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
 from skzinb._solver.likelihood import alpha_of
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
+from skzinb._solver.prior import Prior, log_priors
 from skzinb._solver.problem import Problem
-from skzinb._solver.record import Fit, Smooth
+from skzinb._solver.record import Fit, Smooth, Stabilisation
 from skzinb._solver.rows import Block
-from skzinb._solver.search import find_maximum, with_enough_nodes
+from skzinb._solver.search import with_enough_nodes
 from skzinb._solver.smoothing import smooth, starting_smoothness, total_penalty, with_positive_data
+from skzinb._solver.stabilising import Maxima, Stabiliser, allowance_for_skew
 from skzinb._solver.statistics import examine
+
+# The tolerance of the fit from which the smoothing is first chosen.
+_BEFORE_SMOOTHING = 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A stack's maxima, with the smoothing that was chosen for them.
+
+    Attributes
+    ----------
+    smoothing_covariance : ndarray or None
+        What the uncertainty of the smoothing parameters adds to each covariance.
+    """
+
+    maxima: Maxima
+    smoothness: Array
+    smoothing_covariance: Array | None = None
+
+    def single(self, index: int) -> Solved:
+        added = None if self.smoothing_covariance is None else self.smoothing_covariance[[index]]
+        return Solved(self.maxima.single(index), self.smoothness[[index]], added)
 
 
 def fit(problem: Problem, *, intercept: bool = True, max_iter: int = MAX_ITER, n_starts: int | None = None) -> Fit:
     """Fit a single problem. ``intercept`` says whether its null model has one."""
-    solution, smoothness, added = solve(problem, max_iter, n_starts)
-    return finish(problem, solution, smoothness[0], None if added is None else added[0], max_iter, intercept=intercept)
+    return finish(problem, solve(problem, max_iter, n_starts).single(0), max_iter, intercept=intercept)
 
 
-def solve(problem: Problem, max_iter: int, n_starts: int | None) -> tuple[Solution, Array, Array | None]:
-    """Maximise a stack of likelihoods, choosing any smoothing by REML. Return what ``smooth`` does."""
+def climber_at(
+    problem: Problem, smoothness: Array, max_iter: int = MAX_ITER, priors: tuple[Prior, ...] = ()
+) -> Climber:
+    """Return the climber of a stack under fixed smoothing."""
+    return Climber(problem, total_penalty(problem, smoothness) if problem.ranks else None, max_iter, priors)
+
+
+def solve(problem: Problem, max_iter: int, n_starts: int | None) -> Solved:
+    """Maximise a stack of likelihoods, choosing any smoothing by REML."""
     smoothness = starting_smoothness(problem)
-    if not problem.ranks:
-        return find_maximum(problem, None, TOLERANCE, max_iter, n_starts), smoothness, None
-    rough = find_maximum(problem, total_penalty(problem, smoothness), 1e-2, max_iter, n_starts)
-    return smooth(problem, rough, smoothness, TOLERANCE, max_iter)
+    climber = climber_at(problem, smoothness, max_iter)
+    maxima = Stabiliser(climber, _BEFORE_SMOOTHING if problem.ranks else TOLERANCE, n_starts).from_scratch()
+    return smoothed(problem, maxima, smoothness, TOLERANCE, max_iter)
 
 
-def finish(
-    problem: Problem, solution: Solution, smoothness: Array, added: Array | None, max_iter: int, *, intercept: bool
-) -> Fit:
+def smoothed(problem: Problem, maxima: Maxima, smoothness: Array, tolerance: float, max_iter: int) -> Solved:
+    """Choose any smoothing under the widest priors, given rough maxima at ``smoothness``."""
+    added = None
+    # Smoother curves can determine a zero part, and rougher ones can leave it vague: then choose once more.
+    for _ in range(2 if problem.ranks else 0):
+        solution, smoothness, added = smooth(problem, maxima.reference, smoothness, tolerance, max_iter, maxima.widest)
+        before, stabiliser = maxima.stabilised, Stabiliser(climber_at(problem, smoothness, max_iter), tolerance)
+        maxima = stabiliser.review(solution, ~before, solution.params.copy() if before.all() else None)
+        if (maxima.stabilised == before).all():
+            break
+    return Solved(maxima, smoothness, added)
+
+
+def finish(problem: Problem, solved: Solved, max_iter: int, *, intercept: bool) -> Fit:
     """Turn the solution of a single problem into its record."""
-    return _record(*settled(problem, solution, smoothness, max_iter), smoothness, added, intercept=intercept)
+    return _record(*settled(problem, solved, max_iter), intercept=intercept)
 
 
-def settled(problem: Problem, solution: Solution, smoothness: Array, max_iter: int) -> tuple[Problem, Solution]:
+def settled(problem: Problem, solved: Solved, max_iter: int) -> tuple[Problem, Solved]:
     """Refuse a single problem's solution if it is none, and give a random intercept all the nodes that it needs."""
-    if not isfinite(solution.value[0]):
+    maxima = solved.maxima
+    if not isfinite(maxima.solution.value[0]):
         raise ValueError(
             f"No coefficients were found that give every row a valid mean in this model ({problem.family.title}). "
             "Choose a link that suits y, such as the family's default or 'log', and check any offset."
         )
-    if problem.n_nodes:
-        penalty = total_penalty(problem, smoothness[None]) if problem.ranks else None
-        return with_enough_nodes(problem, solution, penalty, max_iter)
-    return problem, solution
+    if not problem.n_nodes:
+        return problem, solved
+    problem, solution = with_enough_nodes(
+        climber_at(problem, solved.smoothness, max_iter, maxima.priors), maxima.solution
+    )
+    reference = solution
+    if maxima.priors:
+        reference = climber_at(problem, solved.smoothness, max_iter, maxima.widest).climb(maxima.reference.params, 1e-8)
+    return problem, replace(solved, maxima=replace(maxima, solution=solution, reference=reference))
+
+
+def unpenalised_value(problem: Problem, maxima: Maxima, penalty: Array | None) -> Array:
+    """Return the objective of each estimate without its penalty and priors."""
+    working = maxima.solution.params
+    value = maxima.solution.value - log_priors(problem, maxima.priors, working)[0]
+    return value if penalty is None else value + np.vecdot((penalty @ working[..., None])[..., 0], working) / 2
+
+
+def shrinkage_of(problem: Problem, maxima: Maxima, penalty: Array | None) -> Array:
+    """Return how many parameters' worth of each estimate its priors and penalty supply, not the data."""
+    metric = problem.likelihood.metric
+    ridge = 1e-9 * problem.totals.observation_weight * metric
+
+    def supplied(solution: Solution, priors: tuple[Prior, ...]) -> Array:
+        precision = log_priors(problem, priors, solution.params)[1] + (0 if penalty is None else penalty)
+        return np.nan_to_num(trace_of_solution(solution.information + ridge, precision, metric))
+
+    # Choosing a narrower prior from the data costs one parameter, but never more than it saves.
+    shrinkage = np.maximum(supplied(maxima.solution, maxima.priors) - 1, supplied(maxima.reference, maxima.widest))
+    # A mixture's likelihood can curve upwards, which would count for less than no parameter.
+    return shrinkage.clip(0, sum(len(problem.parts[own.part].gram) for own in maxima.priors) + sum(problem.ranks))
 
 
 def natural(problem: Problem, working: Array) -> Array:
@@ -84,24 +155,36 @@ def loglik_of(problem: Problem, value: Any) -> Array:
     return totals.constant + problem.family.profiled_loglik(-2 * value, totals.n, totals.weight, totals.log_weights)
 
 
-def _record(problem: Problem, solution: Solution, smoothness: Array, added: Array | None, *, intercept: bool) -> Fit:
+def _record(problem: Problem, solved: Solved, *, intercept: bool) -> Fit:
     """Examine the one solution and write down all that later work needs."""
-    family, totals = problem.family, problem.totals
-    working, information, value = solution.params[0].copy(), solution.information[0], float(solution.value[0])
+    family, totals, maxima, smoothness = problem.family, problem.totals, solved.maxima, solved.smoothness[0]
+    solution, priors = maxima.solution, maxima.priors
     penalty = total_penalty(problem, smoothness) if problem.ranks else None
-    if penalty is not None:
-        value += working @ penalty @ working / 2
-    boundary = find_boundary(problem, working, value, information, penalty)
+    working, value = solution.params[0].copy(), unpenalised_value(problem, maxima, penalty).item()
+    boundary = find_boundary(problem, working, value, solution.information[0], [own.part for own in priors])
     working[problem.n_coefficients :][boundary.at_zero] = 0
 
+    information = maxima.reference.information[0]
     seen = examine(problem, working, value, boundary.threshold, intercept=intercept)
     if seen.information is not None:
         information = seen.information if penalty is None else seen.information + penalty
+        if priors:
+            information = information + log_priors(problem, priors, working[None])[1][0]
     elif penalty is not None and family.is_mixture:
         information = with_positive_data(problem, information, smoothness)
     bread, definite = _invert(problem, information, boundary)
-    smooths = _smooths(problem, bread, smoothness)
+    smooths, stabilisation = _smooths(problem, bread, smoothness), None
     shrinkage = 0.0 if penalty is None else float(np.vdot(bread, penalty))
+    if priors:
+        shrinkage = shrinkage_of(problem, maxima, None if penalty is None else penalty[None]).item()
+        separated = np.zeros(0, bool) if maxima.separated is None else maxima.separated[0]
+        reference = np.where(
+            np.pad(boundary.at_zero, (problem.n_coefficients, 0)), 0, maxima.aligned_reference(problem)[0]
+        )
+        allowance = allowance_for_skew(problem, maxima, bread, penalty)
+        stabilisation = Stabilisation(
+            priors, maxima.widest, reference, maxima.reference.value.item(), separated, allowance
+        )
 
     widths = [len(part.sizes) for part in problem.parts]
     sizes = np.concatenate([*(part.sizes for part in problem.parts), np.ones(problem.n_scalars)])
@@ -118,7 +201,7 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
         bread=bread,
         smoothness=smoothness,
         penalty=penalty,
-        smoothing_covariance=added,
+        smoothing_covariance=None if solved.smoothing_covariance is None else solved.smoothing_covariance[0],
         smooths=smooths,
         sizes=sizes,
         aliased=_unit_length(aliased, sizes),
@@ -137,8 +220,10 @@ def _record(problem: Problem, solution: Solution, smoothness: Array, added: Arra
         deviances=seen.deviances,
         n_nodes=problem.n_nodes,
         effects=_effects(problem, working),
-        converged=bool(solution.converged[0]) and definite,
+        converged=bool(solution.converged[0] and maxima.reference.converged[0]) and definite,
         n_iter=int(solution.n_iter[0]),
+        prior=problem.prior,
+        stabilisation=stabilisation,
     )
 
 

@@ -49,6 +49,9 @@ class Totals:
         Rows, and observations counting ``frequency`` (on average, in a stack of resamples).
     log_weights : float
         The sum of the log prior weights.
+    observation_weight : float
+        The average weight of one observation, or of one row if that stands for less. Priors and
+        the standard errors that call for them are in this unit, so the scale of the weights is free.
     weight, response, zeros, size : ndarray
         Weighted sums of 1, y, y = 0 and the trials or exposure.
     constant : ndarray
@@ -60,7 +63,9 @@ class Totals:
     n_rows: int
     n: float
     has_offset: bool
+    has_zero_offset: bool
     log_weights: float
+    observation_weight: float
     weight: Array
     response: Array
     zeros: Array
@@ -76,7 +81,7 @@ class Totals:
 
     @classmethod
     def of(cls, family: Family, rows: Rows) -> Totals:
-        n_rows, n, offsets, log_weights, sums, tables = rows.sum(partial(_block_totals, family))
+        n_rows, n, offsets, log_weights, (own_weight, units), sums, tables = rows.sum(partial(_block_totals, family))
         weight, response, zeros, size, constant = sums
         counts = weights = np.zeros((len(weight), 0))
         if family.is_count:
@@ -88,7 +93,8 @@ class Totals:
                 # Each problem keeps only its own counts, padded with weights of 0.
                 first = np.argsort(weights == 0, axis=1, kind="stable")[:, : (weights > 0).sum(axis=1).max()]
                 counts, weights = counts[0, first], np.take_along_axis(weights, first, axis=1)
-        return cls(n_rows, n, bool(offsets), log_weights, weight, response, zeros, size, constant, counts, weights)
+        figures = n_rows, n, bool(offsets[0]), bool(offsets[1]), log_weights, own_weight / units
+        return cls(*figures, weight, response, zeros, size, constant, counts, weights)
 
 
 def row_sizes(family: Family, block: Block) -> Array:
@@ -113,7 +119,9 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
         n = frequency.sum() if repeats is None else (repeats @ frequency).mean()
         log_weights = float(frequency @ np.log(block.prior_weights))
     tables = [_tabulate(y, block.stack_weights())] if family.is_count else []
-    return block.n_rows, n, block.offsets[0] is not None, log_weights, sums, tables
+    units = block.n_rows if block.frequency is None else np.maximum(block.frequency, 1).sum()
+    offsets = block.offsets[0] is not None, any(own is not None for own in block.offsets[1:])
+    return block.n_rows, n, offsets, log_weights, (block.weighted_sum(), units), sums, tables
 
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -19,6 +19,11 @@ from skzinb._solver.likelihood import alpha_of, root_of
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners
 
+# In standard deviations among the positive counts: the steep start's slope, and where its π passes a half.
+_RAMP_SLOPE, _RAMP_EDGE = 3.0, 1.5
+# About how far a logit moves for one unit of a probit or cloglog.
+_LOGITS_A_UNIT = 1.6
+
 
 def _mean_part(block: Block) -> Block:
     return replace(block, designs=block.designs[:1], offsets=block.offsets[:1])
@@ -50,7 +55,8 @@ class MixtureStarts:
     def _assemble(self, zero_coefficients: Array, alpha_factor: Any, *, keep_mean: bool = False) -> Array:
         problem = self.problem
         out = np.repeat(self.base[:, None], zero_coefficients.shape[-2], axis=1)
-        out[..., problem.spans[1]] = zero_coefficients
+        # The starts are reckoned as logits, and the base makes up for any offset.
+        out[..., problem.spans[1]] += zero_coefficients / (1 if problem.family.zero_link == "logit" else _LOGITS_A_UNIT)
         if keep_mean and not problem.family.marginal:
             logit = self.block.designs[1].dot(zero_coefficients.reshape(-1, zero_coefficients.shape[2]))
             lift = self._project(0, np.log(1 + np.exp(np.minimum(logit, 2))))
@@ -79,6 +85,16 @@ class MixtureStarts:
         """Return starts with no trend in π: most zeros structural and little α, and the reverse."""
         levels = special.logit(self.zero_share[:, None] * [0.9, 0.2])[..., None] * self.level
         return self._assemble(levels, np.array([0.15, 1.0]), keep_mean=True)
+
+    def few(self) -> Array:
+        """Return the first start, one with most zeros structural, and one whose π rises steeply towards the zeros."""
+        directions = self._project(1, self.zero - self.zero_share[:, None])
+        along, positive = self.block.designs[1].dot(directions), ~self.zero * self.shares
+        positive /= positive.sum(axis=1, keepdims=True) + 1e-300
+        centre = np.vecdot(along, positive)[:, None]
+        spread = np.sqrt(np.vecdot((along - centre) ** 2, positive))[:, None] + 1e-3
+        ramp = _RAMP_SLOPE * ((directions - centre * self.level) / spread - _RAMP_EDGE * self.level)
+        return np.hstack([self.first(), self.typical()[:, :1], self._assemble(ramp[:, None], 0.8)])
 
 
 class WideStarts(MixtureStarts):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design, Penalty
-from skzinb._core.linalg import block_diagonal
+from skzinb._core.linalg import block_diagonal, solve_positive
+from skzinb._solver.prior import Prior, with_priors
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, LocalRows
 from skzinb._solver.statistics import expected_information
@@ -30,7 +32,7 @@ def without_columns(
         if not columns.start <= own.columns.start < columns.stop
     ]
     rows = LocalRows(replace(block, designs=tuple(designs)))
-    return Problem.of(problem.family, rows, penalties, problem.n_nodes, totals=problem.totals)
+    return Problem.of(problem.family, rows, penalties, problem.n_nodes, totals=problem.totals, prior=problem.prior)
 
 
 def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
@@ -45,7 +47,13 @@ def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
         size = np.sqrt(gram.diagonal())[:, None] + 1e-150
         for design, out in ((own, maps), (Design.of((inner.offset(k) - outer.offset(k))[None]), shifts)):
             cross, squares = other.cross(design, shares)[0], design.cross(design, shares)[0].diagonal()
-            out.append(np.linalg.lstsq(gram / size / size.T, cross / size)[0] / size)
+            # Only a smooth's columns can be singular, and a large category's are slow without their structure.
+            singular = bool(large.parts[k].penalties)
+            out.append(
+                np.linalg.lstsq(gram / size / size.T, cross / size)[0] / size
+                if singular
+                else solve_positive(gram[None], cross)[0]
+            )
             if (squares - (cross * out[-1]).sum(axis=0) > 1e-9 * squares + 1e-24).any():
                 return None
     scalars = np.eye(small.n_scalars)
@@ -54,11 +62,26 @@ def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
     )
 
 
-def score_statistic(problem: Problem, working: Array) -> float:
+def priors_within(small: Problem, large: Problem, priors: Sequence[Prior]) -> tuple[tuple[Prior, ...], float]:
+    """Return a large problem's priors on a small one inside it, and how much lower their peak is there."""
+    if not priors:
+        return (), 0.0
+    found = embedding(small, large)
+    assert found is not None
+    spans = [(large.spans[own.part], small.spans[own.part]) for own in priors]
+    pulled = [
+        own.pulled_back(found[0][outer, inner], found[1][outer], small.parts[own.part].gram)
+        for own, (outer, inner) in zip(priors, spans, strict=True)
+    ]
+    return tuple(own for own, _ in pulled), sum(drop for _, drop in pulled)
+
+
+def score_statistic(problem: Problem, working: Array, priors: Sequence[Prior]) -> float:
     """Return U' I⁻¹ U at a point, with the expected information where R uses it."""
-    _, (gradient,), (information,) = problem.likelihood.evaluate(working[None], np.zeros(1, int))
+    objective = with_priors(problem.likelihood, problem, priors)
+    _, (gradient,), (information,) = objective.evaluate(working[None], np.zeros(1, int))
     if len(problem.parts) == 1 and not problem.n_nodes:
-        information, gradient = expected_information(problem, working[None])[0], gradient[: problem.n_coefficients]
+        information, gradient = expected_information(problem, working, priors), gradient[: problem.n_coefficients]
     size = np.sqrt(problem.likelihood.metric.diagonal()[: len(gradient)])
     inverse = np.linalg.pinv(information / np.outer(size, size), rtol=1e-12, hermitian=True)
     statistic = float(gradient / size @ inverse @ (gradient / size))

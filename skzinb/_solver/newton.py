@@ -9,6 +9,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.stores import Index
+from skzinb._core.structured import assigned
 from skzinb._solver.objective import Objective
 
 TOLERANCE = 1e-10
@@ -19,7 +20,7 @@ _STALLED_TOLERANCE = 1e-5
 _CLOSE = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
     """Where each climb ended."""
 
@@ -34,7 +35,7 @@ class Solution:
 
     def put(self, index: Array, other: Solution) -> None:
         for field in fields(self):
-            getattr(self, field.name)[index] = getattr(other, field.name)
+            setattr(self, field.name, assigned(getattr(self, field.name), index, getattr(other, field.name)))
 
 
 def maximise(

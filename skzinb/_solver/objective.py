@@ -101,6 +101,20 @@ class Penalised(Modified):
         return value - np.vecdot(pull, params) / 2, gradient - pull
 
 
+class Reindexed(Modified):
+    """An objective whose problem i is problem ``owners[i]`` of another, so that one can stand in a stack twice."""
+
+    def __init__(self, inner: Objective, owners: Array) -> None:
+        super().__init__(inner, inner.metric)
+        self.owners, self.knows_negligible = owners, inner.knows_negligible
+
+    def evaluate(self, params: Array, owners: Array) -> Evaluation:
+        return self.inner.evaluate(params, self.owners[owners])
+
+    def negligible(self, steps: Array, lengths: Array) -> Array | bool:
+        return self.inner.negligible(steps, lengths)
+
+
 class Secant(Modified):
     """One problem with a guess for its information, corrected by BFGS as the climb goes on.
 

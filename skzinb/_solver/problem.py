@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from skzinb._core import Array, cached_property
 from skzinb._core.assembly import symmetric
 from skzinb._core.design import Penalty
 from skzinb._core.linalg import block_diagonal
+from skzinb._core.structured import Bordered
 from skzinb._families import Family
 from skzinb._solver.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.grouped import GroupedLikelihood
@@ -36,6 +38,8 @@ class Problem:
         Quadrature nodes of the random intercept, or 0 without one.
     as_conditioned : bool
         Whether the rows and their weights are still those that the parts' cross-products are from.
+    prior : str or None
+        When a weak prior is added: ``"auto"``, always for ``"weak"``, or never.
     """
 
     family: Family
@@ -45,6 +49,7 @@ class Problem:
     ranks: tuple[int, ...] = ()
     n_nodes: int = 0
     as_conditioned: bool = True
+    prior: str | None = None
 
     @classmethod
     def of(
@@ -55,6 +60,7 @@ class Problem:
         n_nodes: int = 0,
         known: Sequence[Array | None] | None = None,
         totals: Totals | None = None,
+        prior: str | None = None,
     ) -> Problem:
         """Condition the designs. ``penalties`` has a list for each part; ``known`` are a fit's combinations."""
         totals = totals or Totals.of(family, rows)
@@ -65,7 +71,8 @@ class Problem:
         combinations = [part.combinations for part in parts]
         if any(matrix is not None for matrix in combinations):
             rows = rows.transform(partial(_recombine, combinations))
-        return cls(family, rows, totals, parts, tuple(penalty.rank for own in penalties for penalty in own), n_nodes)
+        ranks = tuple(penalty.rank for own in penalties for penalty in own)
+        return cls(family, rows, totals, parts, ranks, n_nodes, prior=prior)
 
     def on(self, rows: Rows) -> Problem:
         """Return the problem on other rows or responses, in the same coordinates."""
@@ -91,6 +98,12 @@ class Problem:
     @property
     def n_scalars(self) -> int:
         return self.family.has_alpha + bool(self.n_nodes)
+
+    @property
+    def without_scalars(self) -> Problem:
+        """The layout of the coefficients alone."""
+        family: Any = self.family
+        return replace(self, family=replace(family, has_alpha=False) if family.has_alpha else family, n_nodes=0)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -129,6 +142,18 @@ class Problem:
         return symmetric(
             self.n_coefficients, [(at, at, own.gram) for at, own in zip(self.spans, self.parts, strict=True)]
         )
+
+    def embedded(self, part: int, matrices: Any) -> Any:
+        """Return a stack of matrices on one part as one on all parameters, in the structure of the information."""
+        span, metric = self.spans[part], self.likelihood.metric
+        if not isinstance(metric, Bordered):
+            out = np.zeros((len(matrices), self.width, self.width))
+            out[:, span, span] = np.asarray(matrices)
+            return out
+        nothing, scalars = np.zeros((len(matrices), 1, 1)), slice(self.n_coefficients, self.width)
+        blocks = [(at, at, own.gram[None] * nothing) for at, own in zip(self.spans, self.parts, strict=True)]
+        blocks[part] = span, span, matrices
+        return symmetric(self.width, [*blocks, (scalars, scalars, nothing * np.eye(self.n_scalars))])
 
     @cached_property
     def penalties(self) -> Array:

@@ -23,15 +23,16 @@ def profile_limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Arr
     A limit is infinite if the profile never falls that far, and NaN if its refits failed.
     """
     at_once = max(1, 2**21 // problem.width**2)
-    return np.vstack([_limits(problem, fit, which[i : i + at_once], drop) for i in range(0, len(which), at_once)])
+    limits = np.vstack([_limits(problem, fit, which[i : i + at_once], drop) for i in range(0, len(which), at_once)])
+    # The profile is that of the widest prior, and a narrower one may have drawn the estimate beyond it.
+    return np.column_stack([np.minimum(limits[:, 0], fit.params[which]), np.maximum(limits[:, 1], fit.params[which])])
 
 
 def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
-    objective = objective_of(problem, fit)
-    top = fit.value - (0 if fit.penalty is None else fit.working @ fit.penalty @ fit.working / 2)
+    objective, top = objective_of(problem, fit, fit.widest), fit.reference_height
     rows = to_working(problem, np.eye(len(fit.params))[which]).repeat(2, axis=0)
     scalar = (which >= fit.spans[-1].stop).repeat(2)
-    signs = np.tile([-1.0, 1.0], len(which)) * np.where(scalar, np.copysign(1, rows @ fit.working), 1)
+    signs = np.tile([-1.0, 1.0], len(which)) * np.where(scalar, np.copysign(1, rows @ fit.reference), 1)
     # One unit of `reach` along a path is the Wald limit, with the other parameters following.
     paths = rows @ fit.bread
     at_zero = fit.at_zero[which].repeat(2)
@@ -40,7 +41,7 @@ def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
     speed = np.vecdot(paths, rows)
     # α and σ end at 0.
     inward = scalar & np.tile([True, False], len(which))
-    end = np.where(inward, np.abs(rows @ fit.working / speed), _FARTHEST)
+    end = np.where(inward, np.abs(rows @ fit.reference / speed), _FARTHEST)
 
     bases = free_directions(rows[:, None], objective.whitener)
     size = len(rows)
@@ -52,12 +53,12 @@ def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
         if not active.size:
             break
         now = reach[active]
-        origins = fit.working + paths[active] * now[:, None]
+        origins = fit.reference + paths[active] * now[:, None]
         restricted = Restricted(objective, origins, bases[active], np.zeros(len(active), int))
         found = maximise(restricted, np.zeros((len(active), problem.width - 1)), tolerance=1e-6)
         valid = np.isfinite(found.value)
         ends = restricted.expand(found.params, np.arange(len(active)))
-        paths[active[valid]] = ((ends - fit.working) / now[:, None])[valid]
+        paths[active[valid]] = ((ends - fit.reference) / now[:, None])[valid]
 
         # The signed root of the fall is nearly linear in the reach, so secant steps suit it.
         root = np.sqrt(np.maximum(top - found.value, 0) / drop)
@@ -75,7 +76,7 @@ def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
         active = active[~(open_ended | met)]
 
     finite = np.isfinite(outcome)
-    limits = natural(problem, fit.working + paths * np.where(finite, outcome, 0)[:, None])[
+    limits = natural(problem, fit.reference + paths * np.where(finite, outcome, 0)[:, None])[
         np.arange(size), which.repeat(2)
     ]
     limits = np.where(finite, limits, outcome * np.tile([-1, 1], len(which)))

@@ -10,7 +10,9 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.design import Design
+from skzinb._core.structured import plus_outer
 from skzinb._families import Family
+from skzinb._solver.prior import Prior
 from skzinb._solver.statistics import Deviances
 
 
@@ -34,6 +36,30 @@ class Smooth:
 
 
 @dataclass(frozen=True, eq=False)
+class Stabilisation:
+    """The priors that acted on a fit.
+
+    Attributes
+    ----------
+    priors, widest : tuple of Prior
+        Those of the estimate, and those under which intervals and tests are made.
+    reference, reference_height : ndarray, float
+        The working parameters that are best under ``widest``, and their objective with priors and penalty.
+    separated : ndarray of bool
+        Marks the mean part's coefficients that have no maximum-likelihood estimate. It may be empty.
+    allowance : ndarray or None
+        What the covariance of the working parameters gains where the amount of inflation is poorly known.
+    """
+
+    priors: tuple[Prior, ...]
+    widest: tuple[Prior, ...]
+    reference: Array
+    reference_height: float
+    separated: Array
+    allowance: Array | None
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A maximum and what is known about it.
 
@@ -51,7 +77,7 @@ class Fit:
     slopes : ndarray
         The derivative of each working parameter's natural form: 1, or dα/dτ.
     bread : ndarray
-        The inverse information in working parameters, with no variance in the open directions.
+        The inverse information in working parameters at ``reference``, with no variance in the open directions.
     smoothing_covariance : ndarray or None
         What the uncertainty of the smoothing parameters adds, in working parameters.
     aliased, diverging : ndarray of shape (p, k)
@@ -65,9 +91,11 @@ class Fit:
     df : float
         Parameters estimated, effective ones for a penalised curve, a free scale included.
     value : float
-        The solver's objective, without the penalty.
+        The solver's objective, without penalty or priors.
     effects : ndarray or None
         The posterior mode of each group's intercept.
+    prior : str or None
+        The rule by which a prior was added or not, and by which refits are.
     """
 
     family: Family
@@ -101,6 +129,35 @@ class Fit:
     effects: Array | None
     converged: bool
     n_iter: int
+    prior: str | None = None
+    stabilisation: Stabilisation | None = None
+
+    @property
+    def priors(self) -> tuple[Prior, ...]:
+        return () if self.stabilisation is None else self.stabilisation.priors
+
+    @property
+    def widest(self) -> tuple[Prior, ...]:
+        return () if self.stabilisation is None else self.stabilisation.widest
+
+    @property
+    def reference(self) -> Array:
+        """The working parameters around which the uncertainty is measured: under a prior, not the estimate's."""
+        return self.working if self.stabilisation is None else self.stabilisation.reference
+
+    def widened(self, covariance: Any) -> Any:
+        """Turn a covariance of the working parameters around ``reference`` into one around the estimate."""
+        if self.stabilisation is None:
+            return covariance
+        allowance = self.stabilisation.allowance
+        return plus_outer(covariance if allowance is None else covariance + allowance, self.working - self.reference)
+
+    @property
+    def reference_height(self) -> float:
+        """The objective at ``reference``, with its penalty and priors."""
+        if self.stabilisation is not None:
+            return self.stabilisation.reference_height
+        return self.value - (0 if self.penalty is None else self.working @ self.penalty @ self.working / 2)
 
     @property
     def alpha(self) -> float:
@@ -135,6 +192,11 @@ class Fit:
     @property
     def has_no_inflation(self) -> bool:
         return self.family.is_mixture and self.at_limit[1, 0] == self.n_rows
+
+    @property
+    def is_on_boundary(self) -> bool:
+        """Whether the fit is a limit: a variance of 0, no inflation, or coefficients that diverge."""
+        return bool(self.at_zero.any() or self.diverging.size)
 
     @cached_property
     def open_directions(self) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -10,6 +11,7 @@ from skzinb._core import Array
 from skzinb._core.axes import principal_axes
 from skzinb._core.design import Design
 from skzinb._solver.likelihood import information_of
+from skzinb._solver.prior import Prior
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners
 from skzinb._solver.statistics import expected_information
@@ -73,10 +75,10 @@ class RowScores:
         return out if block.weights is None else [own * block.prior_weights for own in out]
 
 
-def expected_bread(problem: Problem, working: Array, penalty: Array | None) -> Array:
+def expected_bread(problem: Problem, working: Array, penalty: Array | None, priors: Sequence[Prior]) -> Array:
     """Return the inverse expected information of the coefficients, on the directions that have any."""
     at, likelihood = slice(problem.n_coefficients), problem.likelihood
-    information = expected_information(problem, working[None])[0] + (0 if penalty is None else penalty[at, at])
+    information = expected_information(problem, working, priors) + (0 if penalty is None else penalty[at, at])
     axes = principal_axes(information, problem.metric_of_coefficients)
     floor = 1e-7 * likelihood.unit(np.ones(1)) if problem.family.unit_free else 1e-14 * axes.curvature.max()
     return np.asarray(axes._replace(curvature=np.where(axes.curvature > floor, axes.curvature, np.inf)).inverse())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,39 +21,62 @@ _SAME_HEIGHT = 1e-3
 _ROUGH, _NEARLY = 1e-2, 1e-8
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
-_MOST_ROWS_SEARCHED = 20_000
+FEW_ROWS, _MOST_ROWS_SEARCHED = 5000, 20_000
 _MANY_GROUPS, _MANY_ROWS = 3000, 50_000
 
 
-def find_maximum(
-    problem: Problem, penalty: Array | None, tolerance: float, max_iter: int, n_starts: int | None = None
-) -> Solution:
-    """Return the best solution of each problem. ``n_starts`` forces a search of about that size."""
-    climber = Climber(problem, penalty, max_iter)
+def find_maximum(climber: Climber, tolerance: float, n_starts: int | None = None) -> Solution:
+    """Return the highest maximum that a wide search finds. ``n_starts`` forces a search of about that size."""
+    problem, totals = climber.problem, climber.problem.totals
     if problem.n_nodes:
-        return _with_random_intercept(climber, tolerance, n_starts)
+        return with_random_intercept(climber, tolerance, partial(find_maximum, n_starts=n_starts))
     if not problem.family.is_mixture or n_starts == 1:
         return climber.first_maximum(tolerance)
     # On few rows a step costs its overhead, so the first climb's last steps wait to share it with the other starts.
-    unfinished, totals = problem.totals.n_rows <= 5000 and problem.rows.in_memory, problem.totals
+    unfinished = totals.n_rows <= FEW_ROWS and problem.rows.in_memory
     solution = climber.first_maximum(max(tolerance, 1.0) if unfinished else tolerance)
     vague = vagueness(problem, solution)
-    # A model that is wrong can have several sharp maxima at any n, so more rows earn no more trust.
-    trusted = (vague * max(totals.n_rows / 1000, 1) ** 0.5 < _WELL_DETERMINED) & solution.converged & (n_starts is None)
+    trusted = needs_no_rival(problem, vague) & solution.converged & (n_starts is None)
     owners = (~trusted & (totals.zeros > 0) & (totals.response > 0)).nonzero()[0]
-    share = _MOST_ROWS_SEARCHED / totals.n_rows
-    if owners.size and share > 0.8 and problem.rows.in_memory:
+    if owners.size and (sampled := _on_search_sample(climber)) is not None:
+        starts = np.stack([solution.params[owners], find_maximum(sampled, _ROUGH, n_starts).params[owners]], axis=1)
+        keep_better(solution, owners, climber.compete(starts, owners, tolerance))
+    elif owners.size:
         _search_widely(climber, solution, owners, vague[owners] < CLEAR, max(tolerance, _NEARLY), n_starts)
         unfinished = True
-    elif owners.size:
-        sample = problem.on(problem.rows.sample(share))
-        rough = find_maximum(sample, None if penalty is None else penalty * min(share, 1), _ROUGH, max_iter, n_starts)
-        starts = np.stack([solution.params[owners], rough.params[owners]], axis=1)
-        keep_better(solution, owners, climber.compete(starts, owners, tolerance))
-    if unfinished and (at := solution.converged.nonzero()[0]).size:
-        finished = climber.climb(solution.params[at], tolerance, at)
-        solution.put(at, replace(finished, n_iter=finished.n_iter + solution.n_iter[at] - 1))
+    if unfinished:
+        climber.finish(solution, solution.converged.nonzero()[0], tolerance)
     return solution
+
+
+def needs_no_rival(problem: Problem, vague: Array) -> Array:
+    """Say which fits, of this ``vagueness``, determine the inflation so well that one start ends the search."""
+    # A model that is wrong can have several sharp maxima at any n, so more rows earn no more trust.
+    return vague * max(problem.totals.n_rows / 1000, 1) ** 0.5 < _WELL_DETERMINED
+
+
+def _on_search_sample(climber: Climber) -> Climber | None:
+    """Return the climber on the sample that is searched in place of many rows, or None if they are few."""
+    problem, penalty, share = climber.problem, climber.penalty, _MOST_ROWS_SEARCHED / climber.problem.totals.n_rows
+    if share > 0.8 and problem.rows.in_memory:
+        return None
+    sample = problem.on(problem.rows.sample(share))
+    return replace(climber, problem=sample, penalty=None if penalty is None else penalty * min(share, 1))
+
+
+def best_of_few(
+    climber: Climber, tolerance: float, owners: Array | None = None, n_starts: int | None = None
+) -> Solution:
+    """Return some problems' best maxima from a few starts, which is enough where a prior rules steps out."""
+    problem = climber.problem
+    owners = np.arange(problem.n_problems) if owners is None else owners
+    if problem.n_nodes:
+        return with_random_intercept(climber, tolerance, partial(best_of_few, n_starts=n_starts), owners)
+    if not problem.family.is_mixture or n_starts == 1:
+        return climber.first_maximum(tolerance).take(owners)
+    if (sampled := _on_search_sample(climber)) is not None:
+        return climber.climb(best_of_few(sampled, _ROUGH, owners).params, tolerance, owners)
+    return climber.compete(MixtureStarts(problem, owners, climber.guess[owners]).few(), owners, tolerance)
 
 
 def _planes_worth_trying(width: int) -> int:
@@ -105,18 +130,18 @@ def _search_widely(
         again = climb({i: makers[i].around(solution.params[owners[i]], size) for i in again.nonzero()[0].tolist()})
 
 
-def _with_random_intercept(climber: Climber, tolerance: float, n_starts: int | None) -> Solution:
+def with_random_intercept(
+    climber: Climber, tolerance: float, search: Callable[[Climber, float], Solution], owners: Array | None = None
+) -> Solution:
+    """Return some problems' maxima, starting from what a search finds without the random intercept."""
     problem, penalty = climber.problem, climber.penalty
-    fixed, owners = replace(problem, n_nodes=0), np.arange(problem.n_problems)
+    fixed, owners = replace(problem, n_nodes=0), np.arange(problem.n_problems) if owners is None else owners
     own_penalty = None if penalty is None else penalty[:, :-1, :-1]
-    plain = find_maximum(fixed, own_penalty, _ROUGH, climber.max_iter, n_starts).params
-    starts = plain[:, None].copy()
+    starts = search(replace(climber, problem=fixed, penalty=own_penalty), _ROUGH).params[owners, None]
     if problem.family.is_mixture:
         # The groups may explain zeros that the plain fit took for structural, or the reverse.
         sample = fixed.on(fixed.rows.sample(20_000 / fixed.totals.n_rows))
-        starts = np.concatenate(
-            [starts, MixtureStarts(sample, owners, first_guess(sample, own_penalty)).typical()], axis=1
-        )
+        starts = np.hstack([starts, MixtureStarts(sample, owners, first_guess(sample, own_penalty)[owners]).typical()])
     if problem.family.has_alpha:
         starts[..., -1] = np.maximum(0.7 * np.abs(starts[..., -1]), 0.1)
     starts = np.concatenate([starts, np.full((*starts.shape[:2], 1), 0.6)], axis=2)
@@ -137,15 +162,12 @@ def _nearer(climber: Climber, starts: Array) -> Array:
     return rough.params[None] if rough.converged[0] and abs(rough.params[0, -1]) > 0.1 else starts
 
 
-def with_enough_nodes(
-    problem: Problem, solution: Solution, penalty: Array | None, max_iter: int
-) -> tuple[Problem, Solution]:
+def with_enough_nodes(climber: Climber, solution: Solution) -> tuple[Problem, Solution]:
     """Add quadrature nodes until more of them move neither the log-likelihood nor its maximum."""
     for n_nodes in NODE_COUNTS[1:]:
-        finer = replace(problem, n_nodes=n_nodes)
-        refined = Climber(finer, penalty, max_iter).climb(solution.params, 1e-8)
-        settled = np.abs(refined.value - solution.value).max() < 1e-3 + 1e-7 * np.abs(solution.value).max()
-        problem, solution = finer, replace(refined, n_iter=refined.n_iter + solution.n_iter)
-        if settled:
+        problem, coarse = replace(climber.problem, n_nodes=n_nodes), solution
+        solution = replace(climber, problem=problem).climb(coarse.params, 1e-8)
+        solution.n_iter += coarse.n_iter
+        if np.abs(solution.value - coarse.value).max() < 1e-3 + 1e-7 * np.abs(coarse.value).max():
             break
     return problem, solution

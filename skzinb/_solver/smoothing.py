@@ -8,6 +8,7 @@ penalised coefficients, with the rest at their best.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from skzinb._core import Array
 from skzinb._core.axes import principal_axes
 from skzinb._solver.newton import Solution, maximise
 from skzinb._solver.objective import Evaluation, Objective, Penalised
+from skzinb._solver.prior import Prior, with_priors
 from skzinb._solver.problem import Problem
 from skzinb._solver.statistics import pearson_sum
 
@@ -133,14 +135,14 @@ def _centre(problem: Problem, information: Any, smoothness: Array) -> Array:
 
 
 def smooth(
-    problem: Problem, solution: Solution, smoothness: Array, tolerance: float, max_iter: int
+    problem: Problem, solution: Solution, smoothness: Array, tolerance: float, max_iter: int, priors: Sequence[Prior]
 ) -> tuple[Solution, Array, Array]:
-    """Improve ρ, given the fits at ``smoothness``.
+    """Improve ρ, given the fits at ``smoothness``. Any priors count as data.
 
     Returns the fits, ρ, and the covariance that the uncertainty of ρ adds to the parameters.
     """
     smoothness, solution = smoothness.copy(), solution.take(np.arange(len(smoothness)))
-    scales = np.ones(len(smoothness))
+    scales, unpenalised = np.ones(len(smoothness)), with_priors(problem.likelihood, problem, priors)
     active = np.flatnonzero(np.isfinite(solution.value))
     previous, damping = np.zeros_like(smoothness), np.ones_like(smoothness)
     for _ in range(_MAX_ROUNDS):
@@ -162,7 +164,7 @@ def smooth(
         previous[active] = move
         smoothness[active] += move * damping[active]
 
-        objective = Penalised(problem.likelihood, total_penalty(problem, smoothness))
+        objective = Penalised(unpenalised, total_penalty(problem, smoothness))
         refitted = maximise(objective, params, active, tolerance=max(tolerance, 1e-3), max_iter=max_iter)
         change = refitted.params - params
         distance = np.vecdot((refitted.information @ change[..., None])[..., 0], change) / scale
@@ -170,7 +172,7 @@ def smooth(
         active = active[distance > max(10 * tolerance, 1e-4)]
 
     if tolerance < 1e-3:
-        objective = Penalised(problem.likelihood, total_penalty(problem, smoothness))
+        objective = Penalised(unpenalised, total_penalty(problem, smoothness))
         polished = maximise(objective, solution.params, tolerance=tolerance, max_iter=max_iter)
         solution = replace(polished, n_iter=polished.n_iter + solution.n_iter)
     solution.converged[active] = False

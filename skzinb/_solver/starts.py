@@ -31,13 +31,13 @@ def constant_direction(problem: Problem, part: int) -> Array:
     return problem.parts[part].solve(sums[None] / total)[0]
 
 
-def _rate(problem: Problem) -> Array:
+def overall_rate(problem: Problem) -> Array:
     """Return the overall mean per trial or unit of exposure, kept off the edge of its range."""
     totals = problem.totals
     rate = totals.response / totals.size
     if problem.family.has_scale and not problem.family.is_count:
         return rate if np.isfinite(problem.family.link(rate)).all() else np.abs(rate) + 1e-3
-    nudge = 0.1 * totals.weight / totals.n_rows
+    nudge = 0.1 * totals.observation_weight
     return (totals.response + nudge) / (totals.size + (0 if problem.family.is_count else 2 * nudge))
 
 
@@ -70,6 +70,10 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even:
     return design.cross(design, weights), design.transpose_dot(weights * target), moments
 
 
+def _zero_offset_sum(block: Block) -> Array:
+    return block.total(block.offset(1)[None])[:, None]
+
+
 def first_guess(problem: Problem, penalty: Array | None) -> Array:
     """Return scoring steps from means halfway between y and its average, with no zero part.
 
@@ -79,7 +83,7 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
     params = np.zeros((problem.n_problems, problem.width))
     if family.is_linear:
         return params
-    rate = _rate(problem)
+    rate = overall_rate(problem)
     for step in range(3 if family.has_alpha or len(family.parts) > 1 else 1):
         # On a log or logit scale the first weights hardly differ, unless the rows' sizes do.
         even = not step and family.unit_free and problem.knows_gram and penalty is None and not totals.has_sizes
@@ -94,6 +98,10 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
                 matrix += penalty[:, span, span]
             found = solve_positive(matrix, target[..., None])[..., 0]
         np.copyto(params[:, span], found, where=np.isfinite(found).all(axis=1, keepdims=True))
+    if totals.has_zero_offset and len(problem.parts) > 1:
+        # Start the zero part where its offset is of average size, whatever that one's units.
+        average = problem.rows.sum(_zero_offset_sum) / totals.weight[:, None]
+        params[:, problem.spans[1]] = -average * constant_direction(problem, 1)
     if family.has_alpha:
         smallest = 0.2 / (1 + totals.response / totals.weight)
         params[:, problem.n_coefficients] = root_of(np.fmin(np.fmax(excess / size, smallest), 3))
@@ -103,6 +111,6 @@ def first_guess(problem: Problem, penalty: Array | None) -> Array:
 def flat_guess(problem: Problem) -> Array:
     """Return the model with a constant mean, which is valid under any link."""
     params = np.zeros((problem.n_problems, problem.width))
-    params[:, problem.spans[0]] = problem.family.link(_rate(problem))[:, None] * constant_direction(problem, 0)
+    params[:, problem.spans[0]] = problem.family.link(overall_rate(problem))[:, None] * constant_direction(problem, 0)
     params[:, problem.n_coefficients :] = 0.5
     return params

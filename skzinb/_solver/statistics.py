@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import isfinite
@@ -13,11 +14,12 @@ from skzinb._core import Array
 from skzinb._core.reductions import largest, smallest
 from skzinb._families import Family
 from skzinb._solver.boundary import row_information
-from skzinb._solver.likelihood import Likelihood, information_of
+from skzinb._solver.likelihood import Likelihood, information_of, row_sizes
 from skzinb._solver.newton import maximise
 from skzinb._solver.objective import Evaluation, Objective
+from skzinb._solver.prior import Prior, log_priors
 from skzinb._solver.problem import Problem
-from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.rows import Block, Rows, of_owners
 
 
 @dataclass(frozen=True)
@@ -52,28 +54,57 @@ def _block_expected(likelihood: Likelihood, params: Array, block: Block) -> Arra
     return _expected(likelihood.family, block, block.predictors(params), likelihood.alpha(params))
 
 
-def expected_information(problem: Problem, params: Array) -> Array:
-    """Return the expected information of the coefficients, with α held fixed."""
-    return problem.rows.sum(partial(_block_expected, problem.likelihood, params))
+def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Array:
+    """Return one problem's expected information of the coefficients, with α held fixed, plus that of its priors."""
+    information = problem.rows.sum(partial(_block_expected, problem.likelihood, working[None]))
+    return (information + log_priors(problem.without_scalars, priors, working[None, : problem.n_coefficients])[1])[0]
 
 
-def _block_null(family: Family, alpha: Array | None, level: Array, block: Block) -> Evaluation:
-    rows = family.derivatives(block.y, [level + block.offset(0)], alpha, block.trials)
-    value, score, information = map(block.total, (rows.value, rows.score[0], rows.information[0, 0]))
+def _block_null(family: Family, alpha: Array | None, level: Array, owners: Array, block: Block) -> Evaluation:
+    rows = family.derivatives(of_owners(block.y, owners), [level + block.offset(0)], alpha, block.trials)
+    value, score, information = (
+        block.total(own, owners) for own in (rows.value, rows.score[0], rows.information[0, 0])
+    )
     return value, score[:, None], information[:, None, None]
 
 
 class _NullModel(Objective):
-    """The intercept and the offset alone, at the full model's α."""
+    """The intercept and the offset alone, at a given α."""
 
-    def __init__(self, problem: Problem, alpha: Array | None) -> None:
-        self.problem, self.alpha, self.metric, self.radius = problem, alpha, np.eye(1), problem.likelihood.radius
+    def __init__(self, family: Family, rows: Rows, n_rows: int, alpha: Array | None = None) -> None:
+        self.family, self.rows, self.n_rows, self.alpha = family, rows, n_rows, alpha
+        self.metric, self.radius = np.eye(1), 2.0 if family.unit_free else np.inf
 
     def unit(self, values: Array) -> Array | float:
-        return self.problem.likelihood.unit(values)
+        return 2 * abs(values) / self.n_rows + 1e-300
 
     def evaluate(self, params: Array, owners: Array) -> Evaluation:
-        return self.problem.rows.sum(partial(_block_null, self.problem.family, self.alpha, params))
+        return self.rows.sum(partial(_block_null, self.family, self.alpha, params, owners))
+
+
+def _null_sums(family: Family, block: Block) -> tuple[Array, Array, Array, int, bool]:
+    sizes, offset = row_sizes(family, block)[None], block.offset(0)[None]
+    return (
+        block.total(block.y),
+        block.total(sizes),
+        block.total(offset * sizes),
+        block.n_rows,
+        block.offsets[0] is not None,
+    )
+
+
+def _null_deviance_sum(family: Family, rate: Array, block: Block) -> Array:
+    return block.total(family.comparable_deviance(block.y, rate[:, None] * row_sizes(family, block), block.trials))
+
+
+def null_deviance(family: Family, rows: Rows) -> Array:
+    """Return each response's ``comparable_deviance`` under the best constant, with the mean part's offset."""
+    response, size, offset, n_rows, has_offset = rows.sum(partial(_null_sums, family))
+    if family.is_count or not has_offset:
+        return rows.sum(partial(_null_deviance_sum, family, response / size))
+    start = family.link(response / size) - (0 if family.has_log_link else offset / size)
+    best = maximise(_NullModel(family, rows, n_rows), start[:, None], tolerance=1e-8).value
+    return np.where(np.isfinite(start), -2 * best, 0)
 
 
 @dataclass(frozen=True)
@@ -121,9 +152,8 @@ def examine(problem: Problem, working: Array, value: float, threshold: float, *,
     if not isfinite(level.item()):
         null = 0
     elif intercept and totals.has_offset:
-        null = (
-            -2 * maximise(_NullModel(problem, problem.likelihood.alpha(working[None])), level, tolerance=1e-6).value[0]
-        )
+        constant = _NullModel(family, problem.rows, totals.n_rows, problem.likelihood.alpha(working[None]))
+        null = -2 * maximise(constant, level, tolerance=1e-8).value[0]
     deviances = Deviances(residual_deviance(problem, working, value), float(null), float(pearson))
     return Examination(ranges, at_limit, deviances, information[0][0] if information else None)
 
@@ -139,7 +169,8 @@ def _block_examination(
         determined = own if size is None else own[size > threshold]
         # A zero may be structural, so only a positive count vouches for a high mean.
         high = own.compress(block.y[0] > 0) if k == 0 and len(eta) > 1 else determined
-        at_limit = (0, 0) if size is None else np.bincount(own[size <= threshold] > 0, minlength=2)
+        rising = family.zero_logit(own + block.offset(k)) if k and size is not None else own
+        at_limit = (0, 0) if size is None else np.bincount(rising[size <= threshold] > 0, minlength=2)
         extremes.append([smallest(determined, np.inf), largest(high, -np.inf), *at_limit])
     if level is None:
         return ([extremes],)

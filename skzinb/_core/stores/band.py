@@ -26,12 +26,19 @@ class Layout:
         Which columns the design has, after any mixing.
     mixing : ndarray of shape (size, mixed size) or None
         Combines the columns within each cell, as centring a spline does.
+    blend : sparse array of shape (stored cells, cells) or None
+        Makes the stored cells out of the design's, where some are averages of others.
     """
 
     cells: int
     size: int
     kept: Index = field(default_factory=lambda: slice(None))
     mixing: Array | None = None
+    blend: Any = None
+
+    @property
+    def stored_cells(self) -> int:
+        return self.cells if self.blend is None else self.blend.shape[0]
 
     @property
     def _mixed_width(self) -> int:
@@ -45,12 +52,20 @@ class Layout:
         """Turn rows of coefficients into those of the stored columns."""
         out = np.zeros((len(coef), self._mixed_width))
         out[:, self.kept] = coef
-        if self.mixing is None:
-            return out
-        return (out.reshape(-1, self.mixing.shape[1]) @ self.mixing.T).reshape(len(coef), self.cells * self.size)
+        if self.mixing is not None:
+            out = (out.reshape(-1, self.mixing.shape[1]) @ self.mixing.T).reshape(len(coef), self.cells * self.size)
+        return out if self.blend is None else out @ self.column_blend.T
+
+    @cached_property
+    def column_blend(self) -> Any:
+        """``blend`` for each of a cell's columns."""
+        return sp.kron(self.blend, sp.eye_array(self.size), "csr")
 
     def reduce(self, sums: Array) -> Array:
         """Turn the stored columns, along the last axis but one, into the design's."""
+        if self.blend is not None:
+            blended = [self.column_blend.T @ own for own in sums.reshape(-1, *sums.shape[-2:])]
+            sums = np.reshape(blended, (*sums.shape[:-2], self.cells * self.size, sums.shape[-1]))
         if self.mixing is not None:
             *stack, _, last = sums.shape
             mixed = self.mixing.T @ sums.reshape(*stack, self.cells, self.size, last)
@@ -81,7 +96,7 @@ class Band(Store):
 
     @property
     def _stored(self) -> int:
-        return self.layout.cells * self.layout.size
+        return self.layout.stored_cells * self.layout.size
 
     @property
     def _entries(self) -> int:
@@ -90,7 +105,7 @@ class Band(Store):
     @property
     def is_diagonal(self) -> bool:
         """Whether no row has two entries."""
-        return self._entries == 1 and self.layout.mixing is None
+        return self._entries == 1 and self.layout.mixing is None and self.layout.blend is None
 
     @property
     def stands_alone(self) -> bool:
@@ -127,6 +142,8 @@ class Band(Store):
         kind = _index_type(entries * n_rows)
         stored = self._weighted(None).T.ravel(), (self.first[:, None] + np.arange(entries)).ravel().astype(kind)
         out = sp.csr_array((*stored, entries * np.arange(n_rows + 1, dtype=kind)), (n_rows, self._stored))
+        if layout.blend is not None:
+            out = out @ layout.column_blend
         if layout.mixing is not None:
             out = out @ sp.kron(sp.eye_array(layout.cells), layout.mixing, "csr")
         return out[:, layout.kept]

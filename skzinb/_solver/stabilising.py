@@ -1,0 +1,381 @@
+"""Keep a maximum-likelihood fit where the data determine it, and add a weak prior where they do not.
+
+The zero part comes first. A *pilot* is fitted under the widest prior. If the plain likelihood, climbed
+from there, determines the zero part or finds no excess zeros, that is the fit. Otherwise the marginal
+likelihood chooses the prior's width. Then any direction in which the mean part diverges gets a prior of
+its own, which leaves the other coefficients as the data have them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array, cached_property
+from skzinb._core.linalg import is_positive, log_determinant, solve_positive
+from skzinb._core.structured import assigned
+from skzinb._families import Family
+from skzinb._solver.boundary import informative_grams, unseen_directions, well_determined
+from skzinb._solver.climbing import Climber, vagueness, zero_part_error
+from skzinb._solver.newton import TOLERANCE, Solution, maximise
+from skzinb._solver.objective import Reindexed
+from skzinb._solver.prior import LogPrior, Prior, Spread, log_priors, with_priors
+from skzinb._solver.problem import Problem
+from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.search import FEW_ROWS, best_of_few, find_maximum, needs_no_rival
+from skzinb._solver.starts import overall_rate
+
+# For the mean and the zero part, the prior's standard deviation in the pilot, and the multiples that it may take.
+PILOT_SD = (5.0, 1.5)
+_MULTIPLES = (2.0 ** np.arange(-2, 1), 2.0 ** np.arange(-4, 3))
+# The data determine a zero part whose predictor has a standard error under this, as a root mean square.
+_DETERMINED = 1.0
+# With slopes, a mixture's average π must also be known to within this fraction of itself. Otherwise chance
+# inflation passes, and its intervals are far too narrow.
+_EVIDENT = 0.3
+# Where it is over this at the pilot, the plain likelihood is not worth climbing.
+_HOPELESS = 1.3
+# Up to this fraction, the likelihood is near enough to normal in the zero part.
+_UNSKEWED = 0.1
+_PILOT_TOLERANCE = 1e-3
+# A climb that stops earlier than this cannot tell a diverging coefficient from a weak one.
+_REVEALING_TOLERANCE = 1e-6
+# With less information than this share of one event, a level may be diverging.
+_SUSPECT = 0.02
+# The zero part's predictor at which there is no inflation for any purpose.
+_NO_INFLATION = -40.0
+# Under this many rows × parameters × problems, a few starts at once cost little more than one.
+_FEW_CELLS = 25_000
+
+
+@dataclass(eq=False)
+class Maxima:
+    """The fits of a stack of problems, with any priors that they needed.
+
+    Attributes
+    ----------
+    solution : Solution
+        The estimates.
+    priors : tuple of Prior
+        At most one for each part, with an infinite sd for the problems that do without it.
+    reference : Solution
+        The fits under ``widest``. The data say little about the width of the zero part's prior, so
+        intervals and tests must not rest on a narrow one.
+    separated : ndarray of bool of shape (stack, columns of the mean part) or None
+        The user's coefficients that have no maximum-likelihood estimate.
+    """
+
+    solution: Solution
+    reference: Solution
+    priors: tuple[Prior, ...] = ()
+    separated: Array | None = None
+
+    @classmethod
+    def plain(cls, solution: Solution) -> Maxima:
+        return cls(solution, solution)
+
+    @property
+    def widest(self) -> tuple[Prior, ...]:
+        return tuple(map(widest, self.priors))
+
+    @property
+    def stabilised(self) -> Array:
+        return np.any([np.zeros(len(self.solution.value)), *(np.isfinite(own.sd) for own in self.priors)], axis=0)
+
+    def aligned_reference(self, problem: Problem) -> Array:
+        """Return the reference fits' parameters, with τ and σ, whose signs are free, signed as the estimates' are."""
+        out, scalars = self.reference.params.copy(), slice(problem.n_coefficients, None)
+        out[:, scalars] = np.copysign(out[:, scalars], self.solution.params[:, scalars])
+        return out
+
+    def single(self, index: int) -> Maxima:
+        """Return one problem's fit, with only the priors that it has."""
+        at = np.array([index])
+        priors = tuple(own.take(at) for own in self.priors if np.isfinite(own.sd[index]))
+        if not priors:
+            return Maxima.plain(self.solution.take(at))
+        separated = None if self.separated is None else self.separated[at]
+        return Maxima(self.solution.take(at), self.reference.take(at), priors, separated)
+
+
+def widest(prior: Prior) -> Prior:
+    """Return the prior under which intervals and tests are made."""
+    return prior.with_sd(np.maximum(prior.sd, PILOT_SD[1])) if prior.part else prior
+
+
+def _inflation_sums(family: Family, params: Array, block: Block) -> tuple[Array, Array]:
+    share, slope = family.inverse_link(block.predictors(params)[1], 1)
+    weights = block.filled(block.weights)
+    return share @ weights, block.designs[1].transpose_dot(slope * weights)
+
+
+def inflation_error(problem: Problem, solution: Solution) -> Array:
+    """Return the relative standard error of each mixture's average π."""
+    total, slopes = problem.rows.sum(partial(_inflation_sums, problem.family, solution.params))
+    gradient = np.zeros(solution.params.shape)
+    gradient[:, problem.spans[1]] = slopes / total[:, None]
+    information = solution.information / problem.totals.observation_weight + 1e-9 * problem.likelihood.metric
+    return np.sqrt(np.fmin(np.vecdot(gradient, solve_positive(information, gradient[..., None])[..., 0]), np.inf))
+
+
+def allowance_for_skew(problem: Problem, maxima: Maxima, bread: Any, penalty: Array | None) -> Array | None:
+    """Return what one stabilised mixture's covariance gains if its average π is poorly known.
+
+    The data's information on the zero part falls with π. Curvature at the estimate therefore promises
+    too much when a far smaller π is plausible, and it is discounted. The other parameters follow.
+    """
+    if not (problem.family.is_mixture and any(own.part for own in maxima.priors)):
+        return None
+    if not (kept := _UNSKEWED / inflation_error(problem, maxima.reference).item()) < 1:
+        return None
+    span, bread = problem.spans[1], np.asarray(bread)
+    precision = np.asarray(log_priors(problem, maxima.widest, maxima.reference.params)[1])[0]
+    precision = (precision if penalty is None else precision + penalty)[span, span]
+    before = np.linalg.inv(bread[span, span])
+    follow, after = bread[:, span] @ before, np.linalg.inv(kept * before + (1 - kept) * precision)
+    return follow @ (after - bread[span, span]) @ follow.T
+
+
+class Stabiliser:
+    """Fits a stack of problems, under a fixed smoothing penalty, by the rule that ``problem.prior`` names."""
+
+    def __init__(self, climber: Climber, tolerance: float, n_starts: int | None = None) -> None:
+        self.climber, self.problem, self.tolerance, self.n_starts = climber, climber.problem, tolerance, n_starts
+        self.all = np.arange(self.problem.n_problems)
+        # A response of zeros alone has nothing to shrink towards.
+        self.empty = self.problem.totals.response == 0
+        self.unit = self.problem.totals.observation_weight
+
+    def from_scratch(self) -> Maxima:
+        """Fit with no start given."""
+        problem, climber, totals = self.problem, self.climber, self.problem.totals
+        if problem.prior is None or not problem.family.is_mixture or self.n_starts is not None:
+            return self.review(find_maximum(climber, self.tolerance, self.n_starts))
+        if problem.n_nodes or totals.n_rows * problem.width * problem.n_problems < _FEW_CELLS:
+            return self.anew(None)
+        # As in the wide search, the last steps wait until it is known whether they are wanted.
+        unfinished = totals.n_rows <= FEW_ROWS and problem.rows.in_memory
+        solution = climber.first_maximum(max(self.tolerance, 1.0) if unfinished else self.tolerance)
+        trusted = needs_no_rival(problem, vagueness(problem, solution)) & solution.converged
+        if unfinished:
+            climber.finish(solution, trusted.nonzero()[0], self.tolerance)
+        return self.review(solution, trusted)
+
+    def review(self, solution: Solution, plain: Array | bool = True, starts: Array | None = None) -> Maxima:
+        """Keep those of the solutions that are ``plain`` maxima and determined, and fit the others anew."""
+        if self.problem.prior is None:
+            return Maxima.plain(solution)
+        kept = np.broadcast_to(plain, self.all.shape).copy()
+        self._reveal(solution, kept.nonzero()[0], self.all[kept], self.climber)
+        if len(self.problem.parts) > 1:
+            kept &= self._determined(solution) | self.empty
+        return self.anew(starts, solution, self.all[~kept])
+
+    def anew(self, starts: Array | None, solution: Solution | None = None, owners: Array | None = None) -> Maxima:
+        """Fit some problems, by default all, from one start each or from a few. ``solution`` has the other fits."""
+        owners, sd = self.all if owners is None else owners, np.full(len(self.all), np.inf)
+        reference = solution
+        if owners.size:
+            own, pilot, sd[owners] = self._settle_zero_part(
+                self.climber, owners, starts if starts is None else starts[owners]
+            )
+            solution, reference = _merged(solution, owners, own), _merged(solution, owners, pilot)
+        assert solution is not None and reference is not None
+        priors = (self._zero_prior.with_sd(sd),) if np.isfinite(sd).any() else ()
+        return self._settle_mean_part(Maxima(solution, reference, priors))
+
+    @cached_property
+    def _mean_spread(self) -> Spread:
+        return Spread.of(self.problem, 0)
+
+    @cached_property
+    def _zero_spread(self) -> Spread:
+        return Spread.of(self.problem, 1)
+
+    @cached_property
+    def _zero_prior(self) -> Prior:
+        return self._zero_spread.prior(PILOT_SD[1])
+
+    def _determined(self, solution: Solution) -> Array:
+        error = zero_part_error(self.problem, solution.information, self.unit)
+        determined = solution.converged & (error < _DETERMINED) & (self.problem.prior == "auto")
+        has_slopes = self.problem.family.is_mixture and len(self.problem.parts[1].gram) > 1
+        if has_slopes and (at := (determined & (error > _EVIDENT)).nonzero()[0]).size:
+            determined[at] = inflation_error(self.problem, solution.take(at)) < _EVIDENT
+        return determined
+
+    def _reveal(self, solution: Solution, at: Array, owners: Array, climber: Climber) -> None:
+        """Climb on, in place, from those rough solutions in which a coefficient may be diverging."""
+        if self.tolerance <= _REVEALING_TOLERANCE or not at.size:
+            return
+        problem = self.problem
+        spreads = [self._mean_spread, *([self._zero_spread] if len(problem.parts) > 1 else [])]
+        floor = sum(problem.embedded(own.part, own.matrix[None]) for own in spreads) * (_SUSPECT * self.unit)
+        if (suspect := ~is_positive(solution.information[at] - floor)).any():
+            solution.put(at[suspect], climber.climb(solution.params[at[suspect]], TOLERANCE, owners[suspect]))
+
+    def _settle_zero_part(self, base: Climber, owners: Array, starts: Array | None) -> tuple[Solution, Solution, Array]:
+        """Return some problems' estimates, their reference fits, and the sd of each one's prior on the zero part."""
+        sd, everyone = np.full(len(owners), np.inf), np.arange(len(owners))
+        two_parts = len(self.problem.parts) > 1
+        climber = replace(base, priors=(*base.priors, self._zero_prior)) if two_parts else base
+        tolerance = max(self.tolerance, _PILOT_TOLERANCE) if two_parts else self.tolerance
+        if starts is None:
+            pilot = best_of_few(climber, tolerance, owners, self.n_starts)
+        else:
+            pilot = climber.climb(starts, tolerance, owners)
+        solution, reference = pilot.take(everyone), pilot.take(everyone)
+        weak = self._try_plain(base, owners, solution, reference) if two_parts else everyone[:0]
+        if weak.size:
+            sd[weak], nearby = self._choose_sd(self._zero_prior, pilot.take(weak), owners[weak])
+            # The estimate and the reference fit share their steps.
+            objective = Reindexed(base.objective, np.tile(owners[weak], 2))
+            prior = self._zero_prior.with_sd(np.append(sd[weak], np.maximum(sd[weak], PILOT_SD[1])))
+            ends = maximise(
+                with_priors(objective, self.problem, [prior]),
+                np.vstack([nearby, pilot.params[weak]]),
+                tolerance=self.tolerance,
+                max_iter=base.max_iter,
+            )
+            ends.n_iter += np.tile(pilot.n_iter[weak], 2)
+            solution.put(weak, ends.take(np.arange(len(weak))))
+            reference.put(weak, ends.take(len(weak) + np.arange(len(weak))))
+        self._reveal(solution, everyone, owners, self._under(base, owners, sd))
+        return solution, reference, sd
+
+    def _under(self, base: Climber, owners: Array, sd: Array) -> Climber:
+        """Return the climber with these problems' priors on the zero part."""
+        if np.isinf(sd).all():
+            return base
+        sds = np.full(len(self.all), np.inf)
+        sds[owners] = sd
+        return replace(base, priors=(*base.priors, self._zero_prior.with_sd(sds)))
+
+    def _try_plain(self, base: Climber, owners: Array, solution: Solution, reference: Solution) -> Array:
+        """Replace pilots, in place, by the plain maxima that the data determine. Return the positions of the others."""
+        problem, weak = self.problem, np.ones(len(owners), bool)
+        log_prior = LogPrior(problem, self._zero_prior).evaluate(solution.params, owners)[0]
+        promising = self.empty[owners].copy()
+        if problem.prior == "auto":
+            promising |= zero_part_error(problem, solution.information, self.unit) < _HOPELESS
+            # A constant zero part cannot end on a step, so its climb is short.
+            promising |= len(problem.parts[1].gram) == 1
+            rest = ~promising
+            promising[rest] = self._gains_nothing(
+                base, solution.params[rest], (solution.value - log_prior)[rest], owners[rest]
+            )
+        if (at := promising.nonzero()[0]).size:
+            plain = base.climb(solution.params[at], self.tolerance, owners[at])
+            self._reveal(plain, np.arange(len(at)), owners[at], base)
+            plain.n_iter += solution.n_iter[at]
+            kept = self._determined(plain) | self.empty[owners[at]]
+            rest = (~kept).nonzero()[0]
+            limit = rest[self._gains_nothing(base, plain.params[rest], plain.value[rest], owners[at[rest]])]
+            if limit.size:
+                ends = base.climb(self._uninflated(plain.params[limit]), self.tolerance, owners[at[limit]])
+                plain.put(limit, replace(ends, n_iter=ends.n_iter + plain.n_iter[limit]))
+            kept[limit] = True
+            for own in (solution, reference):
+                own.put(at[kept], plain.take(kept))
+            weak[at[kept]] = False
+        return weak.nonzero()[0]
+
+    def _uninflated(self, params: Array) -> Array:
+        out = params.copy()
+        out[:, self.problem.spans[1]] = (_NO_INFLATION - self._zero_spread.average_offset) * self._zero_spread.constant
+        return out
+
+    def _gains_nothing(self, base: Climber, params: Array, value: Array, owners: Array) -> Array:
+        """Say which fits, of these values, would be as likely with no structural zeros."""
+        if not (len(owners) and self.problem.family.is_mixture and self._zero_spread.has_constant):
+            return np.zeros(len(owners), bool)
+        return base.objective.slopes(self._uninflated(params), owners)[0] > value - 1e-6 * self.unit
+
+    def _choose_sd(self, prior: Prior, pilot: Solution, owners: Array) -> tuple[Array, Array]:
+        """Return the sd with the highest marginal likelihood, and the maximum under it, from the fits under the widest.
+
+        The likelihood is replaced by its quadratic expansion (Laplace's approximation), so no rows are read.
+        """
+        problem, multiples = self.problem, _MULTIPLES[prior.part]
+        members = np.arange(len(owners)).repeat(len(multiples))
+        factors = np.tile(multiples**-2, len(owners))[:, None, None]
+        log_prior = LogPrior(problem, prior)
+        precision, ridge = log_prior.normal_precision(owners[members]), (1e-9 * self.unit) * problem.likelihood.metric
+        away = (pilot.params - of_owners(log_prior.centre, owners))[members]
+        pull = ((precision @ away[..., None]) * (factors - 1))[..., 0]
+        # A mixture's expansion can rise without end under a wider prior, which is therefore judged at the pilot itself.
+        information = pilot.information[members] + precision * (factors - 1).clip(min=0) + ridge
+        step = (solve_positive(information, pull[..., None]) * (factors > 1))[..., 0]
+        # A smooth's penalty is a prior too, and the two share their normalising constant.
+        before = precision * factors + 1e3 * ridge
+        if self.climber.penalty is not None:
+            before = before + of_owners(self.climber.penalty, owners[members])
+        evidence = np.vecdot(pull, step - away) / self.unit - log_determinant(information) + log_determinant(before)
+        best = np.nan_to_num(evidence, nan=-np.inf).reshape(len(owners), -1).argmax(axis=1)
+        steps = np.nan_to_num(step[best + len(multiples) * np.arange(len(owners))])
+        return PILOT_SD[prior.part] * multiples[best], pilot.params - steps
+
+    def _diverging(self, solution: Solution) -> dict[int, Array]:
+        """Return the directions in which the mean part diverges, for each problem that has any."""
+        problem, out = self.problem, {}
+        doubtful = ~well_determined(problem, solution.information, solution.value) & np.isfinite(solution.value)
+        for i in (doubtful & ~self.empty).nonzero()[0].tolist():
+            gram = informative_grams(problem, solution.params[i], self.unit, i)[0][0]
+            if (directions := unseen_directions(problem, 0, gram)[problem.spans[0]]).size:
+                out[i] = directions
+        return out
+
+    def _mean_prior(self, diverging: dict[int, Array]) -> Prior:
+        """Return the prior that draws the diverging directions towards the overall rate, or all under "weak"."""
+        problem, spread, totals = self.problem, self._mean_spread, self.problem.totals
+        if problem.prior == "weak":
+            return spread.prior(PILOT_SD[0]).with_sd(np.where(self.empty, np.inf, PILOT_SD[0]))
+        matrix = spread.matrix[None] * np.zeros((len(self.all), 1, 1))
+        for i, directions in diverging.items():
+            matrix = assigned(matrix, np.array([i]), spread.along(directions)[None])
+        # A mean part that is not marginal describes the rows that are not structural zeros.
+        share = (
+            1 if problem.family.marginal else np.maximum(1 - totals.zeros / totals.weight, self.unit / totals.weight)
+        )
+        level = problem.family.link(overall_rate(problem) / share)
+        level -= 0 if problem.family.has_log_link else spread.average_offset
+        sd, no_rows = (
+            np.where(np.isin(self.all, list(diverging)), PILOT_SD[0], np.inf),
+            np.zeros((0, len(spread.constant))),
+        )
+        return Prior(0, matrix, no_rows, np.zeros(0), level[:, None] * spread.constant, sd, self.unit)
+
+    def _settle_mean_part(self, maxima: Maxima) -> Maxima:
+        """Add a prior to each problem whose mean part diverges, and settle its zero part again."""
+        problem, solution, diverging = self.problem, maxima.solution, self._diverging(maxima.solution)
+        if not (diverging or problem.prior == "weak"):
+            return maxima
+        prior = self._mean_prior(diverging)
+        if not (owners := np.isfinite(prior.sd).nonzero()[0]).size:
+            return maxima
+        # The likelihood is flat where it diverged, so one undamped step comes all the way back.
+        _, slope, precision = LogPrior(problem, prior).evaluate(solution.params[owners], owners)
+        information = solution.information[owners] + precision + (1e-9 * self.unit) * problem.likelihood.metric
+        starts = solution.params[owners] + np.nan_to_num(solve_positive(information, slope[..., None])[..., 0])
+        pilot = replace(self.climber, priors=(prior, *maxima.priors)).climb(starts, _PILOT_TOLERANCE, owners)
+        prior.sd[owners], starts = self._choose_sd(prior, pilot, owners)
+
+        sd = maxima.priors[0].sd.copy() if maxima.priors else np.full(len(self.all), np.inf)
+        own, reference, sd[owners] = self._settle_zero_part(replace(self.climber, priors=(prior,)), owners, starts)
+        priors = (prior, self._zero_prior.with_sd(sd)) if np.isfinite(sd).any() else (prior,)
+        separated = np.zeros((len(self.all), len(problem.parts[0].sizes)), bool)
+        for i, directions in diverging.items():
+            separated[i] = problem.parts[0].moved_by(directions)
+        return Maxima(_merged(solution, owners, own), _merged(maxima.reference, owners, reference), priors, separated)
+
+
+def _merged(whole: Solution | None, owners: Array, part: Solution) -> Solution:
+    """Return a copy of a stack's solutions with some of them replaced."""
+    if whole is None or len(owners) == len(whole.value):
+        return part
+    whole = whole.take(np.arange(len(whole.value)))
+    whole.put(owners, part)
+    return whole
