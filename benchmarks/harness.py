@@ -56,9 +56,9 @@ def run_r(code):
     return tuple(float(word.replace("NA", "nan")) for word in reply.split()[1:])
 
 
-def send_to_r(frame):
-    """Make the frame R's ``d``, with text as factors."""
-    run_r("rm(list = setdiff(ls(), c('input', 'code', 'timed'))); gc(); 0")
+def send_to_r(frame, collect=True):
+    """Make the frame R's ``d``, with text as factors. Before a timing, R should ``collect`` its garbage."""
+    run_r(f"rm(list = setdiff(ls(), c('input', 'code', 'timed'))); {'gc();' * collect} 0")
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "d.csv"), index=False)
         run_r(f'd <- as.data.frame(data.table::fread("{path.as_posix()}", stringsAsFactors = TRUE)); 0')

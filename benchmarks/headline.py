@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from gpboost_peer import zinb_job
 from harness import Cell, run_r, send_to_r
 from simulated import simulate
 
@@ -15,6 +16,8 @@ ZINB = {
     "n_knots": 5,
     "knots": "uniform",
 }
+# gpboost has one set of columns for both parts.
+SHARED = "x1 + x2 + x3 + z1 + z2 + spline(s, by=group)"
 R_CURVE = "factor(group) * bs(s, knots = min(s) + diff(range(s)) * 1:3 / 4)"
 ZINB_PEERS = {
     "pscl": f'logLik(zeroinfl(y ~ x1 + x2 + x3 + {R_CURVE} | z1 + z2 + {R_CURVE}, d, dist = "negbin"))',
@@ -31,8 +34,12 @@ def zero_inflated(seed):
         X, y = sz.datasets.make_marginal_zinb(n, random_state=seed)
         send_to_r(X.assign(y=y))
         marginal = sz.ZINBMarginalRegressor(**ZINB).fit(X, y)
-        yield Cell(f"Spline ZINB, latent, {n:,} rows", fitting(sz.ZeroInflatedRegressor(**ZINB), X, y), ZINB_PEERS)
-        peers = ZINB_PEERS if n == 1000 else {"pscl": ZINB_PEERS["pscl"]}
+        both = sz.ZeroInflatedRegressor(**ZINB | {"mean": SHARED, "zero": None})
+        gpboost = {"gpboost": zinb_job(sz.SplineFeatures(SHARED, n_knots=5, knots="uniform").fit_transform(X), y)}
+        latent = fitting(sz.ZeroInflatedRegressor(**ZINB), X, y)
+        yield Cell(f"Spline ZINB, latent, {n:,} rows", latent, ZINB_PEERS | gpboost)
+        yield Cell(f"Spline ZINB, latent, all columns in both parts, {n:,} rows", fitting(both, X, y), gpboost)
+        peers = {"pscl": ZINB_PEERS["pscl"]} | gpboost
         yield Cell(f"Spline ZINB, marginal (peer latent), {n:,} rows", fitting(marginal, X, y), peers, compare=False)
         if n == 1000:
             test = lambda: sz.curve_equality_test(marginal, X, y, "s", random_state=0)  # noqa: B023, E731
@@ -98,6 +105,10 @@ def repeated_measures(seed):
         job = fitting(sz.ZeroInflatedRegressor(terms, zero, random_intercept="site"), data, data["inflated"])
         peer = f"logLik(glmmTMB(inflated ~ {terms} + (1 | site), d, nbinom2, ~ {zero}))"
         yield Cell(f"Random-intercept ZINB, {len(data):,} rows", job, {"glmmTMB": peer}, rtol=3e-4)
+        job = fitting(sz.ZeroInflatedRegressor(zero, random_intercept="site"), data, data["inflated"])
+        peer = zinb_job(sz.SplineFeatures(zero).fit_transform(data), data["inflated"], pd.factorize(data["site"])[0])
+        name = f"Random-intercept ZINB, one column in both parts, {len(data):,} rows"
+        yield Cell(name, job, {"gpboost": peer}, rtol=1e-3)
     cd4 = sz.datasets.load_cd4()
     cd4[["precd4", "age"]] = (cd4[["precd4", "age"]] - cd4[["precd4", "age"]].mean()) / cd4[["precd4", "age"]].std()
     send_to_r(cd4)
@@ -117,18 +128,18 @@ def many_responses(seed):
         rng.negative_binomial(size, size / (size + mean)) * (rng.logistic(size=mean.shape) > logit)
     ).add_prefix("y")
     send_to_r(X.join(Y.iloc[:, :sampled]))
-    peer = 'sum(sapply(d[-(1:3)], function(y) logLik(zeroinfl(y ~ x1 + x2 | z, d, dist = "negbin"))))'
+    gpboost = [zinb_job(X, Y[name]) for name in Y.columns[:sampled]]
+    peers = {
+        "pscl": 'sum(sapply(d[-(1:3)], function(y) logLik(zeroinfl(y ~ x1 + x2 + z, d, dist = "negbin"))))',
+        "gpboost": lambda: sum(job() for job in gpboost),
+    }
 
     def job():
-        return (
-            sz.fit_many(sz.ZeroInflatedRegressor("x1 + x2", "z"), X, Y)
-            .drop_duplicates("response")["loglik"][:sampled]
-            .sum()
-        )
+        table = sz.fit_many(sz.ZeroInflatedRegressor(), X, Y)
+        return table.drop_duplicates("response")["loglik"][:sampled].sum()
 
-    yield Cell(
-        f"2,000 ZINB responses of 500 rows (peer: {sampled}, scaled)", job, {"pscl": peer}, repeat=count // sampled
-    )
+    name = f"2,000 ZINB responses of 500 rows (peer: {sampled}, scaled)"
+    yield Cell(name, job, peers, repeat=count // sampled, rtol=1e-4)
 
 
 def cells(seed):

@@ -1,6 +1,5 @@
-"""On real data, the default fit against 200 random starts, pscl and glmmTMB."""
+"""On real data, the maximum-likelihood fit against 200 random starts, pscl and glmmTMB."""
 
-import time
 import warnings
 
 import numpy as np
@@ -15,7 +14,7 @@ from skzinb._solver.starts import constant_direction, first_guess
 
 @numerical
 def random_search(model, X, y, seed):
-    """Climb from 200 random starts, which share nothing with the default search's."""
+    """Climb from 200 random starts, which share nothing with the wide search's."""
     problem, rng = Model.of(model).on(X, y).problem, np.random.default_rng(seed)
     span, starts = problem.spans[1], first_guess(problem, None).repeat(200, axis=0)
     whitener = problem.likelihood.whitener[span, span]
@@ -31,31 +30,24 @@ def random_search(model, X, y, seed):
 def report(seed):
     """Print each fit's log-likelihood less that of the others: negative is a miss."""
     warnings.simplefilter("ignore", sz.SkzinbWarning)
-    print(
-        "| Data | Latent - search | Marginal - search | Latent - pscl | Latent - glmmTMB | Speed against pscl |\n"
-        "|:--|--:|--:|--:|--:|--:|"
-    )
-    gaps, speeds = [], []
+    print("| Data | Latent - search | Marginal - search | Latent - pscl | Latent - glmmTMB |\n|:--|--:|--:|--:|--:|")
+    gaps = []
     for name, data, response, r_terms, terms in real_models():
-        y, start = data[response], time.perf_counter()
-        latent = sz.ZeroInflatedRegressor(terms).fit(data, y)
-        seconds, marginal = time.perf_counter() - start, sz.ZINBMarginalRegressor(terms).fit(data, y)
+        y, kinds = data[response], (sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor)
+        latent, marginal = (kind(terms, prior=None).fit(data, y) for kind in kinds)
         send_to_r(data)
-        peer_seconds, pscl = run_r(f'logLik(zeroinfl({response} ~ {r_terms}, d, dist = "negbin"))')
+        _, pscl = run_r(f'logLik(zeroinfl({response} ~ {r_terms}, d, dist = "negbin"))')
         tmb = run_r(f"-glmmTMB({response} ~ {r_terms}, d, nbinom2, ~ {r_terms})$fit$objective")[1]
         gaps.append(
             [model.loglik_ - random_search(model, data, y, seed) for model in (latent, marginal)]
             + [latent.loglik_ - pscl, latent.loglik_ - tmb]
         )
-        speeds.append(peer_seconds / seconds)
         print(
             f"| {name} |",
             *(f"{round(gap, 2) + 0:.2f} |".replace("nan", "fails") for gap in gaps[-1]),
-            f"{speeds[-1]:.1f}x |".replace("nanx", ""),
             flush=True,
         )
     print(
         f"| **Not below, of {len(gaps)}** |",
         *(f"{count} |" for count in (~(np.array(gaps) < -0.01)).sum(axis=0)),
-        f"median {np.nanmedian(speeds):.1f}x |",
     )

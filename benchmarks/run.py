@@ -10,7 +10,10 @@ import scaling
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suite", nargs="?", default="headline", choices=["headline", "matrix", "maxima", "scaling", "dask"]
+        "suite",
+        nargs="?",
+        default="headline",
+        choices=["headline", "prediction", "real", "matrix", "maxima", "scaling", "dask"],
     )
     parser.add_argument("--only", default="", help="run the cells whose name matches this pattern")
     parser.add_argument("--seed", type=int, default=11)
@@ -19,6 +22,10 @@ if __name__ == "__main__":
         import maxima
 
         maxima.report(options.seed)
+    elif options.suite in ("prediction", "real"):
+        import prediction
+
+        prediction.report(options.seed) if options.suite == "prediction" else prediction.report_speed()
     elif options.suite in ("scaling", "dask"):
         (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
     elif options.suite == "matrix":

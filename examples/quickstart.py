@@ -1,6 +1,7 @@
 """Do the age curves of men's and women's physician visits differ?"""
 
-from sklearn.model_selection import GridSearchCV
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import skzinb as sz
 
@@ -13,6 +14,14 @@ model = sz.ZINBMarginalRegressor(
 search = GridSearchCV(model, {"n_knots": [2, 3, 4]}, scoring=sz.neg_aic_scorer, cv=sz.InSample()).fit(X, y)
 print("Knots chosen by AIC:", search.best_params_["n_knots"], end="\n\n")
 print(search.best_estimator_.summary(exponentiate=True), end="\n\n")
+
+# Each fold chooses its own knots, so the tuning is judged too.
+folds = KFold(5, shuffle=True, random_state=0)
+plain = clone(search).set_params(estimator=sz.CountGLMRegressor(model.mean, degree=2))
+for name, own in (("Marginal ZINB", search), ("Negative binomial", plain)):
+    deviance = -cross_val_score(own, X, y, scoring=sz.neg_deviance_scorer, cv=folds).mean()
+    print(f"{name}: nested cross-validated deviance {deviance:.3f}")
+print()
 
 visits = sz.curve(search, X, "age", by="gender", scale="response", grid=[70, 80, 90])
 print("Visits of a typical person", visits.round(2).to_string(index=False), sep="\n", end="\n\n")

@@ -48,9 +48,6 @@ if __name__ == "__main__":
     count, table = replicates_argument(__doc__, 1000), {}
     for n, printed in PRINTED.items():
         errors = replicate(estimates, count, n) - TRUTH
-        if (separated := np.isnan(errors).any(axis=1)).any():
-            print(f"n = {n}: left out {separated.sum()} of the replicates, whose maximum is a step in pi")
-        errors = errors[~separated]
         table[n, "skzinb"], table[n, "printed"] = [*(errors**2).mean(axis=0), errors[:, -1].mean()], printed
     print(f"Mean squared errors, {count} replicates")
     print(pd.DataFrame(table, [*NAMES, "bias of alpha"]).T.round(3).to_string())

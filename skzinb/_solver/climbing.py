@@ -78,6 +78,13 @@ class Climber:
         return first_guess(self.problem, self.penalty)
 
     @property
+    def start(self) -> Array:
+        """The start that the moments suggest, for each problem."""
+        if not self.problem.family.is_mixture:
+            return self.guess
+        return MixtureStarts(self.problem, np.arange(self.problem.n_problems), self.guess).first()[:, 0]
+
+    @property
     def sample_share(self) -> float | None:
         """The share of the rows to do the early climbing on, if that pays."""
         problem = self.problem
@@ -91,10 +98,10 @@ class Climber:
     def compete(self, starts: Array, owners: Array, tolerance: float) -> Solution:
         return compete(self.objective, starts, owners, tolerance, self.max_iter)
 
-    def finish(self, solution: Solution, at: Array, tolerance: float) -> None:
-        """Climb on from some problems' solutions, in place."""
+    def finish(self, solution: Solution, at: Array, tolerance: float, owners: Array | None = None) -> None:
+        """Climb on, in place, from some of the solutions. By default their positions are their problems'."""
         if at.size:
-            finished = self.climb(solution.params[at], tolerance, at)
+            finished = self.climb(solution.params[at], tolerance, at if owners is None else owners)
             solution.put(at, replace(finished, n_iter=finished.n_iter + solution.n_iter[at] - 1))
 
     def on_sample(self, sample: Problem, share: float) -> Climber:
@@ -124,10 +131,7 @@ class Climber:
         return solution
 
     def _from_scratch(self, tolerance: float) -> Solution:
-        problem, starts = self.problem, self.guess
-        if problem.family.is_mixture:
-            starts = MixtureStarts(problem, np.arange(problem.n_problems), starts).first()[:, 0]
-        solution = self.climb(starts, tolerance)
+        problem, solution = self.problem, self.climb(self.start, tolerance)
         if (failed := (~solution.converged).nonzero()[0]).size:
             keep_better(solution, failed, self.climb(flat_guess(problem)[failed], tolerance, failed))
         return solution

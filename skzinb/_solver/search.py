@@ -21,7 +21,7 @@ _SAME_HEIGHT = 1e-3
 _ROUGH, _NEARLY = 1e-2, 1e-8
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
-FEW_ROWS, _MOST_ROWS_SEARCHED = 5000, 20_000
+_FEW_ROWS, _MOST_ROWS_SEARCHED = 5000, 20_000
 _MANY_GROUPS, _MANY_ROWS = 3000, 50_000
 
 
@@ -33,7 +33,7 @@ def find_maximum(climber: Climber, tolerance: float, n_starts: int | None = None
     if not problem.family.is_mixture or n_starts == 1:
         return climber.first_maximum(tolerance)
     # On few rows a step costs its overhead, so the first climb's last steps wait to share it with the other starts.
-    unfinished = totals.n_rows <= FEW_ROWS and problem.rows.in_memory
+    unfinished = totals.n_rows <= _FEW_ROWS and problem.rows.in_memory
     solution = climber.first_maximum(max(tolerance, 1.0) if unfinished else tolerance)
     vague = vagueness(problem, solution)
     trusted = needs_no_rival(problem, vague) & solution.converged & (n_starts is None)

@@ -25,22 +25,27 @@ from skzinb._solver.objective import Reindexed
 from skzinb._solver.prior import LogPrior, Prior, Spread, log_priors, with_priors
 from skzinb._solver.problem import Problem
 from skzinb._solver.rows import Block, of_owners
-from skzinb._solver.search import FEW_ROWS, best_of_few, find_maximum, needs_no_rival
+from skzinb._solver.search import best_of_few, find_maximum, needs_no_rival
 from skzinb._solver.starts import overall_rate
 
 # For the mean and the zero part, the prior's standard deviation in the pilot, and the multiples that it may take.
 PILOT_SD = (5.0, 1.5)
 _MULTIPLES = (2.0 ** np.arange(-2, 1), 2.0 ** np.arange(-4, 3))
+# Where the data say nothing, this much evidence a step keeps the pilot's width, so that rounding does not choose.
+_TIE = 0.01
 # The data determine a zero part whose predictor has a standard error under this, as a root mean square.
 _DETERMINED = 1.0
 # With slopes, a mixture's average π must also be known to within this fraction of itself. Otherwise chance
 # inflation passes, and its intervals are far too narrow.
 _EVIDENT = 0.3
-# Where it is over this at the pilot, the plain likelihood is not worth climbing.
-_HOPELESS = 1.3
+# A rough fit this far over those limits will not come under them.
+_SLACK = 1.25
 # Up to this fraction, the likelihood is near enough to normal in the zero part.
 _UNSKEWED = 0.1
-_PILOT_TOLERANCE = 1e-3
+# The tolerance of a fit that only guides the next one.
+_ROUGH = 1e-2
+# Steps of the first look at the plain likelihood.
+_GLANCE = 4
 # A climb that stops earlier than this cannot tell a diverging coefficient from a weak one.
 _REVEALING_TOLERANCE = 1e-6
 # With less information than this share of one event, a level may be diverging.
@@ -156,12 +161,13 @@ class Stabiliser:
             return self.review(find_maximum(climber, self.tolerance, self.n_starts))
         if problem.n_nodes or totals.n_rows * problem.width * problem.n_problems < _FEW_CELLS:
             return self.anew(None)
-        # As in the wide search, the last steps wait until it is known whether they are wanted.
-        unfinished = totals.n_rows <= FEW_ROWS and problem.rows.in_memory
-        solution = climber.first_maximum(max(self.tolerance, 1.0) if unfinished else self.tolerance)
-        trusted = needs_no_rival(problem, vagueness(problem, solution)) & solution.converged
-        if unfinished:
-            climber.finish(solution, trusted.nonzero()[0], self.tolerance)
+        if climber.sample_share is not None:
+            solution = climber.first_maximum(self.tolerance)
+            return self.review(solution, needs_no_rival(problem, vagueness(problem, solution)) & solution.converged)
+        # Strong inflation shows within a few steps, and then needs neither a pilot nor other starts.
+        solution = maximise(climber.objective, climber.start, tolerance=1.0, max_iter=min(_GLANCE, climber.max_iter))
+        trusted = needs_no_rival(problem, vagueness(problem, solution))
+        climber.finish(solution, trusted.nonzero()[0], self.tolerance)
         return self.review(solution, trusted)
 
     def review(self, solution: Solution, plain: Array | bool = True, starts: Array | None = None) -> Maxima:
@@ -199,13 +205,17 @@ class Stabiliser:
     def _zero_prior(self) -> Prior:
         return self._zero_spread.prior(PILOT_SD[1])
 
-    def _determined(self, solution: Solution) -> Array:
-        error = zero_part_error(self.problem, solution.information, self.unit)
+    def _determined(self, solution: Solution, slack: float = 1.0) -> Array:
+        """Say which fits determine their zero part, or nearly do if the limits are given some slack."""
+        error = zero_part_error(self.problem, solution.information, self.unit) / slack
         determined = solution.converged & (error < _DETERMINED) & (self.problem.prior == "auto")
-        has_slopes = self.problem.family.is_mixture and len(self.problem.parts[1].gram) > 1
-        if has_slopes and (at := (determined & (error > _EVIDENT)).nonzero()[0]).size:
-            determined[at] = inflation_error(self.problem, solution.take(at)) < _EVIDENT
+        if self._may_step and (at := (determined & (error > _EVIDENT)).nonzero()[0]).size:
+            determined[at] = inflation_error(self.problem, solution.take(at)) / slack < _EVIDENT
         return determined
+
+    @property
+    def _may_step(self) -> bool:
+        return self.problem.family.is_mixture and len(self.problem.parts[1].gram) > 1
 
     def _reveal(self, solution: Solution, at: Array, owners: Array, climber: Climber) -> None:
         """Climb on, in place, from those rough solutions in which a coefficient may be diverging."""
@@ -215,14 +225,14 @@ class Stabiliser:
         spreads = [self._mean_spread, *([self._zero_spread] if len(problem.parts) > 1 else [])]
         floor = sum(problem.embedded(own.part, own.matrix[None]) for own in spreads) * (_SUSPECT * self.unit)
         if (suspect := ~is_positive(solution.information[at] - floor)).any():
-            solution.put(at[suspect], climber.climb(solution.params[at[suspect]], TOLERANCE, owners[suspect]))
+            climber.finish(solution, at[suspect], TOLERANCE, owners[suspect])
 
     def _settle_zero_part(self, base: Climber, owners: Array, starts: Array | None) -> tuple[Solution, Solution, Array]:
         """Return some problems' estimates, their reference fits, and the sd of each one's prior on the zero part."""
         sd, everyone = np.full(len(owners), np.inf), np.arange(len(owners))
         two_parts = len(self.problem.parts) > 1
         climber = replace(base, priors=(*base.priors, self._zero_prior)) if two_parts else base
-        tolerance = max(self.tolerance, _PILOT_TOLERANCE) if two_parts else self.tolerance
+        tolerance = max(self.tolerance, _ROUGH) if two_parts else self.tolerance
         if starts is None:
             pilot = best_of_few(climber, tolerance, owners, self.n_starts)
         else:
@@ -256,32 +266,35 @@ class Stabiliser:
 
     def _try_plain(self, base: Climber, owners: Array, solution: Solution, reference: Solution) -> Array:
         """Replace pilots, in place, by the plain maxima that the data determine. Return the positions of the others."""
-        problem, weak = self.problem, np.ones(len(owners), bool)
-        log_prior = LogPrior(problem, self._zero_prior).evaluate(solution.params, owners)[0]
-        promising = self.empty[owners].copy()
-        if problem.prior == "auto":
-            promising |= zero_part_error(problem, solution.information, self.unit) < _HOPELESS
-            # A constant zero part cannot end on a step, so its climb is short.
-            promising |= len(problem.parts[1].gram) == 1
-            rest = ~promising
-            promising[rest] = self._gains_nothing(
+        worthwhile = self.empty[owners].copy()
+        if self.problem.prior == "auto":
+            # Only a likelihood that may end on a step takes long to climb.
+            worthwhile |= self._determined(solution, _SLACK) if self._may_step else True
+            rest, log_prior = ~worthwhile, LogPrior(self.problem, self._zero_prior).evaluate(solution.params, owners)[0]
+            worthwhile[rest] = self._gains_nothing(
                 base, solution.params[rest], (solution.value - log_prior)[rest], owners[rest]
             )
-        if (at := promising.nonzero()[0]).size:
-            plain = base.climb(solution.params[at], self.tolerance, owners[at])
-            self._reveal(plain, np.arange(len(at)), owners[at], base)
-            plain.n_iter += solution.n_iter[at]
-            kept = self._determined(plain) | self.empty[owners[at]]
-            rest = (~kept).nonzero()[0]
-            limit = rest[self._gains_nothing(base, plain.params[rest], plain.value[rest], owners[at[rest]])]
-            if limit.size:
-                ends = base.climb(self._uninflated(plain.params[limit]), self.tolerance, owners[at[limit]])
-                plain.put(limit, replace(ends, n_iter=ends.n_iter + plain.n_iter[limit]))
-            kept[limit] = True
+        kept = worthwhile.copy()
+        if worthwhile.any():
+            plain, kept[worthwhile] = self._climb_plain(base, solution.take(worthwhile), owners[worthwhile])
             for own in (solution, reference):
-                own.put(at[kept], plain.take(kept))
-            weak[at[kept]] = False
-        return weak.nonzero()[0]
+                own.put(kept, plain.take(kept[worthwhile]))
+        return (~kept).nonzero()[0]
+
+    def _climb_plain(self, base: Climber, pilot: Solution, owners: Array) -> tuple[Solution, Array]:
+        """Climb the plain likelihood from the pilots. Say which ends are determined or have no excess zeros."""
+        plain = base.climb(pilot.params, max(self.tolerance, _ROUGH * self._may_step), owners)
+        plain.n_iter += pilot.n_iter
+        if self._may_step:
+            at = (self._determined(plain, _SLACK) | self.empty[owners]).nonzero()[0]
+            base.finish(plain, at, self.tolerance, owners[at])
+        self._reveal(plain, np.arange(len(owners)), owners, base)
+        kept = self._determined(plain) | self.empty[owners]
+        rest = (~kept).nonzero()[0]
+        limit = rest[self._gains_nothing(base, plain.params[rest], plain.value[rest], owners[rest])]
+        plain.params[limit], kept[limit] = self._uninflated(plain.params[limit]), True
+        base.finish(plain, limit, self.tolerance, owners[limit])
+        return plain, kept
 
     def _uninflated(self, params: Array) -> Array:
         out = params.copy()
@@ -314,7 +327,8 @@ class Stabiliser:
         if self.climber.penalty is not None:
             before = before + of_owners(self.climber.penalty, owners[members])
         evidence = np.vecdot(pull, step - away) / self.unit - log_determinant(information) + log_determinant(before)
-        best = np.nan_to_num(evidence, nan=-np.inf).reshape(len(owners), -1).argmax(axis=1)
+        evidence = np.nan_to_num(evidence, nan=-np.inf).reshape(len(owners), -1)
+        best = (evidence - _TIE * np.abs(np.log2(multiples))).argmax(axis=1)
         steps = np.nan_to_num(step[best + len(multiples) * np.arange(len(owners))])
         return PILOT_SD[prior.part] * multiples[best], pilot.params - steps
 
@@ -360,7 +374,7 @@ class Stabiliser:
         _, slope, precision = LogPrior(problem, prior).evaluate(solution.params[owners], owners)
         information = solution.information[owners] + precision + (1e-9 * self.unit) * problem.likelihood.metric
         starts = solution.params[owners] + np.nan_to_num(solve_positive(information, slope[..., None])[..., 0])
-        pilot = replace(self.climber, priors=(prior, *maxima.priors)).climb(starts, _PILOT_TOLERANCE, owners)
+        pilot = replace(self.climber, priors=(prior, *maxima.priors)).climb(starts, _ROUGH, owners)
         prior.sd[owners], starts = self._choose_sd(prior, pilot, owners)
 
         sd = maxima.priors[0].sd.copy() if maxima.priors else np.full(len(self.all), np.inf)

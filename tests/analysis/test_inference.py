@@ -15,7 +15,7 @@ y = X.pop("art")
 
 @pytest.mark.parametrize("kind", COUNT_ESTIMATORS)
 def test_a_profile_limit_costs_the_critical_deviance(kind):
-    zero = {} if kind is sz.CountGLMRegressor else {"zero": "ment"}
+    zero = {} if kind is sz.CountGLMRegressor else {"zero": "ment", "prior": None}
     model = kind("fem + ment", **zero).fit(X, y)
     for limit in sz.profile_intervals(model, X, y, terms="fem")[["ci_low", "ci_high"]].iloc[0]:
         fixed = kind("ment", offset="held", **zero).fit(X.assign(held=limit * X["fem"]), y)
@@ -48,7 +48,9 @@ def test_drop1_of_a_smooth_keeps_the_other_penalties():
 
 
 def test_the_three_tests_agree_roughly_and_wald_exactly():
-    small, large = (sz.ZINBMarginalRegressor(terms, "ment").fit(X, y) for terms in ("fem", "fem + mar + kid5"))
+    small, large = (
+        sz.ZINBMarginalRegressor(terms, "ment", prior=None).fit(X, y) for terms in ("fem", "fem + mar + kid5")
+    )
     statistics = {
         test: sz.anova([large, small], X, y, test=test).loc[0, "statistic"] for test in ("chi2", "score", "wald")
     }
@@ -120,7 +122,7 @@ def test_a_stratified_bootstrap_keeps_the_strata_sizes():
 
 def test_resamples_without_an_estimate_are_reported():
     with pytest.warns(sz.ResamplingWarning, match="of 500 bootstrap"):
-        model = sz.CountGLMRegressor(family="poisson", cov_type="bootstrap", random_state=0)
+        model = sz.CountGLMRegressor(family="poisson", prior=None, cov_type="bootstrap", random_state=0)
         model.fit(np.arange(20)[:, None] % 2, [0, 2] * 8 + [1, 3, 2, 1])
     assert model.summary().table["std_error"].max() < 1
 

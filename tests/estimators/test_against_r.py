@@ -16,7 +16,7 @@ def assert_same(ours, theirs, rtol=1e-5):
 
 def fitted(name, **options):
     model, X, y = reference_model(FITS[name])
-    return model.set_params(**options).fit(X, y), X, y
+    return model.set_params(prior=None, **options).fit(X, y), X, y
 
 
 @pytest.mark.parametrize("name", entries(lambda e: not (e["boundary"] or {"group", "smooths", "splines"} & e.keys())))
@@ -48,6 +48,24 @@ def test_estimates(name):
         assert_allclose(
             model.predict_distribution(X[:5]).structural_zero_probability, entry["first_rows"]["pi"], rtol=1e-5
         )
+
+
+# Weak inflation: the zero part's predictor, or the share of structural zeros, has a large standard error.
+VAGUE = {"biochemists_zinb_latent", "biochemists_small_zinb_latent", "biochemists_small_zinb_marginal"}
+VAGUE |= {"epil_exposure_zip_marginal", "epil_exposure_zinb_latent"}
+
+
+@pytest.mark.filterwarnings("ignore::skzinb.BoundaryWarning")
+@pytest.mark.parametrize(
+    "name", entries(lambda e: e["data"] != "cd4" and "zero_part_separation" not in (e["boundary"] or ()))
+)
+def test_the_default_is_maximum_likelihood_where_the_data_determine_it(name):
+    plain, X, y = fitted(name)
+    default = clone(plain).set_params(prior="auto").fit(X, y)
+    assert default.stabilized_ == (name in VAGUE)
+    if name not in VAGUE:
+        tables = (own.summary().table[["estimate", "std_error"]] for own in (default, plain))
+        assert_allclose(*tables, rtol=1e-2 if "smooths" in FITS[name] else 1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", entries(lambda e: e["zero"] and "splines" in e))

@@ -1,4 +1,4 @@
-"""Inputs of the kinds that break other packages, at default settings."""
+"""Inputs of the kinds that break other packages."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import skzinb as sz
 from tests.helpers import DATA, quiet
@@ -17,7 +18,7 @@ CASES = json.loads((DATA / "hard_cases" / "cases.json").read_text())["cases"]
 def prepare(case, inflated=sz.ZeroInflatedRegressor):
     spec = case["model"]
     X = pd.read_csv(DATA / "hard_cases" / f"{case['name']}.csv").astype(dict.fromkeys(spec["categorical"], "category"))
-    options = {"mean": spec["mean_columns"], "exposure": spec["exposure"]}
+    options = {"mean": spec["mean_columns"], "exposure": spec["exposure"], "prior": None}
     if spec["family"] in ("gamma", "binomial"):
         model = sz.GLMRegressor(family=spec["family"], link="log" if spec["family"] == "gamma" else "logit", **options)
     else:
@@ -28,7 +29,8 @@ def prepare(case, inflated=sz.ZeroInflatedRegressor):
 
 
 def check_predictions(model, case, X, y):
-    mean = model.predict(X)
+    with quiet():
+        mean = model.predict(X)
     assert np.isfinite(mean).all()
     for column in case["model"]["categorical"]:
         assert (mean[y.groupby(X[column], observed=True).transform("max") == 0] < 1e-6).all()
@@ -78,3 +80,21 @@ def test_marginal_model(case):
     assert model.converged_
     assert model.loglik_ > case["expect"]["loglik_marginal"] - 0.01
     check_predictions(model, case, *data[:2])
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_default_refuses_the_same_inputs_and_gives_every_row_some_probability(case):
+    expect, (model, data) = case["expect"], prepare(case)
+    with quiet():
+        try:
+            plain = clone(model).fit(*data)
+        except ValueError as error:
+            with pytest.raises(ValueError, match=re.escape(str(error))):
+                model.set_params(prior="auto").fit(*data)
+            return
+        mean = model.set_params(prior="auto").fit(*data).predict(data[0])
+    assert model.converged_
+    assert model.stabilized_ or model.loglik_ == pytest.approx(plain.loglik_, abs=1e-5)
+    if expect["flag"] == "separation":
+        assert model.stabilized_
+        assert mean.min() > 1e-6

@@ -1,5 +1,8 @@
 """Log-likelihoods and their derivatives against mpmath."""
 
+from functools import partial
+from itertools import product
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -25,10 +28,14 @@ def exact(family, y, *arguments):
     if len(family.parts) == 1:
         return exact_count(y, arguments[0], log_alpha)
     odds = mp.exp(arguments[1])
+    if family.zero_link == "probit":
+        odds = mp.ncdf(arguments[1]) / mp.ncdf(-arguments[1])
+    elif family.zero_link == "cloglog":
+        odds = mp.expm1(odds) ** (-1 if isinstance(family, Hurdle) else 1)
     log_mu = arguments[0] + (mp.log1p(odds) if family.marginal else 0)
     count = exact_count(y, log_mu, log_alpha)
     if isinstance(family, Hurdle):
-        return (count - mp.log(-mp.expm1(exact_count(0, log_mu, log_alpha))) if y else arguments[1]) - mp.log1p(odds)
+        return (count - mp.log(-mp.expm1(exact_count(0, log_mu, log_alpha))) if y else mp.log(odds)) - mp.log1p(odds)
     return (count if y else mp.log(odds + mp.exp(count))) - mp.log1p(odds)
 
 
@@ -52,8 +59,14 @@ POINTS = [
 ]
 
 
-@pytest.mark.parametrize("point", POINTS, ids=str)
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.title)
+LINKED = [
+    kind(zero_link=link)
+    for link in ("probit", "cloglog")
+    for kind in (Hurdle, ZeroInflated, partial(ZeroInflated, marginal=True))
+]
+
+
+@pytest.mark.parametrize(("family", "point"), [*product(FAMILIES, POINTS), *product(LINKED, POINTS[:6])], ids=str)
 def test_counts(family, point):
     y, eta, alpha = np.array([float(point[0])]), point[1 : 1 + len(family.parts)], np.array([point[3]])
     arguments = [mp.mpf(value) for value in eta] + [mp.log(point[3])] * family.has_alpha

@@ -110,7 +110,10 @@ def test_an_exposure_survives_a_cross_validated_pipeline(X):
     ("formula", "message"),
     [
         ("y ~ x | z", "mean='x', zero='z'"),
-        ("x + offset(log(z))", "exposure="),
+        ("x + offset(z)", "cannot carry offset"),
+        ("x:offset(z)", "a term of its own"),
+        ("0 + offset(z)", "Keep the intercept"),
+        ("I(2 * offset(z))", "a whole term"),
         ("x + (1 | g)", "random_intercept='g'"),
         ("factor(k)", r"C\(column\)"),
         ("as.factor(k)", r"C\(column\)"),

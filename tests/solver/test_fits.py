@@ -60,7 +60,7 @@ def test_large_data_that_lack_inflation_or_have_a_rare_empty_level():
     X = pd.DataFrame({"x": rng.normal(size=40_000), "rare": np.arange(40_000) < 3})
     y = rng.binomial(6, special.expit(X["x"] / 3)) * ~X["rare"]
     with pytest.warns(sz.BoundaryWarning, match="'rare'.*no excess zeros.*no overdispersion"):
-        model = sz.ZeroInflatedRegressor(zero="1").fit(X, y)
+        model = sz.ZeroInflatedRegressor(zero="1", prior=None).fit(X, y)
     assert model.loglik_ == pytest.approx(
         sz.CountGLMRegressor("x", family="poisson").fit(X[3:], y[3:]).loglik_, abs=1e-5
     )
@@ -71,8 +71,12 @@ def test_rows_whose_pi_goes_to_one_are_predicted_zero(kind):
     X, y = sz.datasets.make_caries(random_state=0)
     X["none"] = (y == 0) & (X.index < 60)
     with pytest.warns(sz.BoundaryWarning, match="'none'.*predicted 0"):
-        model = kind("hygiene", "none").fit(X, y)
-    assert model.predict(X[X["none"]]).max() < 1e-10
+        model = kind("hygiene", "none", prior=None).fit(X, y)
+    with pytest.warns(sz.ExtrapolationWarning, match="coefficient that diverged"):
+        assert model.predict(X[X["none"]]).max() < 1e-10
+    for interval in ("confidence", "prediction"):
+        with pytest.warns(sz.ExtrapolationWarning, match=f"for {X['none'].sum()} of"):
+            assert_array_equal(model.predict_interval(X, kind=interval)["ci_high"].isna(), X["none"])
     rest = kind("hygiene", "1").fit(X[~X["none"]], y[~X["none"]])
     assert_allclose(*(own.summary().table.dropna()[["estimate", "std_error"]] for own in (model, rest)), rtol=1e-5)
 

@@ -67,7 +67,7 @@ def test_a_larger_nested_model_is_never_less_likely(seed, kind, inflated):
         kind("x", "z"),
         kind("x + g", "z + x"),
     ]
-    assert (np.diff([fit(model, X, y).loglik_ for model in chain]) > -1e-6).all()
+    assert (np.diff([fit(model.set_params(prior=None), X, y).loglik_ for model in chain]) > -1e-6).all()
 
 
 @seeded

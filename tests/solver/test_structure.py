@@ -56,7 +56,11 @@ def test_a_large_category_gives_the_dense_maximum_and_a_small_model(levels):
     [
         sz.GLMRegressor("x + year + g"),
         poisson("x + g", cov_type="cluster", cluster="unit"),
-        poisson("of_level + year + g + x"),
+        poisson("x + g", prior=None),
+        poisson("of_level + year + g + x", prior=None),
+        sz.CountGLMRegressor("x + g", prior="weak"),
+        sz.HurdleRegressor("x + g", prior=None),
+        sz.ZINBMarginalRegressor("x + g", "x", prior=None),
         sz.CountGLMRegressor("x + g + spline(year, n_knots=3)", cov_type="HC1"),
         sz.HurdleRegressor("x + g", "x", family="poisson"),
         sz.ZINBMarginalRegressor("x + g", "x"),
@@ -84,7 +88,8 @@ def test_bordered_information_changes_no_result(levels, model, monkeypatch):
 @pytest.mark.filterwarnings("ignore::skzinb.exceptions.BoundaryWarning")
 @pytest.mark.parametrize("kind", [sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor])
 @pytest.mark.parametrize("zero", [None, "g"])
-def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, monkeypatch):
+@pytest.mark.parametrize("prior", [None, "auto"])
+def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, prior, monkeypatch):
     rng, codes = np.random.default_rng(8), np.arange(4000) % 160
     X = pd.DataFrame({"x": rng.normal(size=4000), "g": pd.Categorical(codes)})
     y = rng.poisson(np.exp(1.5 + 0.3 * X["x"] + rng.normal(0, 0.3, 160)[codes]))
@@ -92,13 +97,13 @@ def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, monkeypa
     y = np.where(codes == 3, y + 1, y * (rng.random(4000) > 0.3) * (codes != 5))
 
     def results():
-        model = kind("x + g", zero, family="poisson", n_starts=1).fit(X, y)
+        model = kind("x + g", zero, family="poisson", n_starts=1, prior=prior).fit(X, y)
         errors = model.predict_interval(X[codes > 5])["std_error"]
         return np.concatenate([[model.loglik_], *model.summary().table[["estimate", "std_error"]].T.to_numpy(), errors])
 
     ours = results()
     monkeypatch.setattr(assembly, "MIN_RUN", 10**6)
-    assert 0 < np.isnan(ours).sum() < 10
+    assert 0 < np.isnan(ours).sum() < 10 if prior is None else np.isfinite(ours).all()
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
 
 
