@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from importlib import import_module
 
 import numpy as np
+from gpboost_peer import fit_zinb, with_constant
 from harness import run_r
 from sklearn.linear_model import GammaRegressor, LinearRegression, LogisticRegression, PoissonRegressor
 
@@ -151,11 +152,8 @@ def glum(family):
 class Statsmodels(Tool):
     """On an array, which it needs a constant added to."""
 
-    def _with_constant(self):
-        return np.column_stack([np.ones(len(self.X)), self.X])
-
     def _fit(self):
-        return self.make(import_module("statsmodels.api"), self.y, self._with_constant())
+        return self.make(import_module("statsmodels.api"), self.y, with_constant(self.X))
 
     @cached_property
     def fitted(self):
@@ -165,12 +163,22 @@ class Statsmodels(Tool):
         return self._fit().params[1]
 
     def predict(self):
-        return self.fitted.predict(self._with_constant())[0]
+        return self.fitted.predict(with_constant(self.X))[0]
 
     def job(self, operation):
         # A slow first call would be taken for the job's time, so the import and the fit come before it.
         import_module("statsmodels.api")
         return self.fit if operation == "fit" else self.predict if operation == "predict" and self.fitted else None
+
+
+class GPBoost(Tool):
+    """Its zero part has all the columns of its mean part, which is more than ours."""
+
+    def job(self, operation):
+        if operation != "fit":
+            return None
+        design = with_constant(sz.SplineFeatures().fit_transform(self.X))
+        return lambda: fit_zinb(design, self.y)[1][0, 1]
 
 
 class RTool:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 import functions
 import harness
 import numpy as np
-from contenders import MODELS, RTool, Statsmodels, Tool, glum
+from contenders import MODELS, GPBoost, RTool, Statsmodels, Tool, glum
 from harness import Cell, duration, send_to_r, times
 from scipy import sparse
 from simulated import simulate
@@ -29,7 +29,16 @@ OPERATIONS = ("fit", "predict", "score", "summary")
 # The models that are timed on the wide, sparse and many-level data at the largest size too.
 MAIN = ("Gaussian", "Poisson", "NB", "ZINB")
 # The most rows x columns² at which a peer takes seconds rather than minutes. fixest's count leaves categories out.
-REACH = {"R stats": 5e8, "MASS": 5e8, "pscl": 5e7, "glmmTMB": 3e6, "lme4": 5e7, "statsmodels": 5e8, "fixest": 5e8}
+REACH = {
+    "R stats": 5e8,
+    "MASS": 5e8,
+    "pscl": 5e7,
+    "glmmTMB": 3e6,
+    "lme4": 5e7,
+    "statsmodels": 5e8,
+    "fixest": 5e8,
+    "gpboost": 5e8,
+}
 
 
 class Data:
@@ -39,6 +48,10 @@ class Data:
         self.frame, self.work = simulate(n, numeric, levels, seed), n * (numeric + sum(levels)) ** 2
         self.numeric, self.categories = [f"x{j}" for j in range(numeric)], [f"g{j}" for j in range(len(levels))]
         self.to_r = cache(partial(send_to_r, self.frame))
+
+    def gpboost_tools(self, model, X):
+        wanted = "ZINB" in model.name and self.work <= REACH["gpboost"]
+        return {"gpboost": GPBoost(None, X, self.frame[model.response])} if wanted else {}
 
     def r_tools(self, model, terms, absorbed):
         tools = {}
@@ -63,7 +76,9 @@ def _formula_tools(model, data):
     terms, X = " + ".join(columns), data.frame[columns + ["subject", "time"] * model.grouped]
     absorbed = " | ".join(" + ".join(own) for own in (data.numeric, data.categories) if own)
     peers = {"glum": Tool(partial(glum, model.glum), X, y)} if model.glum and find_spec("glum") else {}
-    return Tool(partial(model.ours, terms), X, y), peers | data.r_tools(model, terms, absorbed)
+    return Tool(partial(model.ours, terms), X, y), peers | data.gpboost_tools(model, X) | data.r_tools(
+        model, terms, absorbed
+    )
 
 
 def _array_tools(model, data, X):
@@ -75,6 +90,7 @@ def _array_tools(model, data, X):
     if not sparse.issparse(X):
         if model.statsmodels and find_spec("statsmodels") and data.work <= REACH["statsmodels"]:
             peers["statsmodels"] = Statsmodels(model.statsmodels, X, y)
+        peers |= data.gpboost_tools(model, X)
         peers |= {} if model.sklearn is not None else data.r_tools(model, *[" + ".join(data.numeric)] * 2)
     return Tool(partial(model.ours, None), X, y), peers
 

@@ -33,6 +33,9 @@ PILOT_SD = (5.0, 1.5)
 _MULTIPLES = (2.0 ** np.arange(-2, 1), 2.0 ** np.arange(-4, 3))
 # Where the data say nothing, this much evidence a step keeps the pilot's width, so that rounding does not choose.
 _TIE = 0.01
+# The zero part's sd has a half-normal prior of this scale, which is flat beyond the pilot's so that a steep part can
+# have its way. In a small sample the marginal likelihood alone often prefers a width that predicts badly.
+_SCALE_OF_SD = 0.6
 # The data determine a zero part whose predictor has a standard error under this, as a root mean square.
 _DETERMINED = 1.0
 # With slopes, a mixture's average π must also be known to within this fraction of itself. Otherwise chance
@@ -328,9 +331,11 @@ class Stabiliser:
             before = before + of_owners(self.climber.penalty, owners[members])
         evidence = np.vecdot(pull, step - away) / self.unit - log_determinant(information) + log_determinant(before)
         evidence = np.nan_to_num(evidence, nan=-np.inf).reshape(len(owners), -1)
+        sds = PILOT_SD[prior.part] * multiples
+        evidence -= (np.minimum(sds, PILOT_SD[1]) / _SCALE_OF_SD) ** 2 if prior.part else 0
         best = (evidence - _TIE * np.abs(np.log2(multiples))).argmax(axis=1)
         steps = np.nan_to_num(step[best + len(multiples) * np.arange(len(owners))])
-        return PILOT_SD[prior.part] * multiples[best], pilot.params - steps
+        return sds[best], pilot.params - steps
 
     def _diverging(self, solution: Solution) -> dict[int, Array]:
         """Return the directions in which the mean part diverges, for each problem that has any."""
