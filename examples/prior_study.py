@@ -51,6 +51,7 @@ if __name__ == "__main__":
                 # Without inflation the zero part has no true intercept.
                 mean, zero = shares[:4], shares[4 + (inflation == "none") : 8]
                 table[model, inflation, n] = [shares[8], mean.mean(), mean.min(), zero.mean(), zero.min(), *shares[9:]]
+                # The curve test is that of the marginal model.
                 if model == "marginal":
                     table[model, inflation, n].append(
                         100 * np.mean(replicate(curve_p_value, count // 2, inflation, n) <= 0.05)
@@ -58,12 +59,17 @@ if __name__ == "__main__":
     columns = [
         "stabilized",
         "mean part",
-        "its lowest",
+        "mean, lowest",
         "zero part",
-        "its lowest",
+        "zero, lowest",
         "drop1 mean",
         "drop1 zero",
         "curve test",
     ]
     print(f"Percentages of {count} data sets, and of {count // 2} for the curve test")
-    print(pd.DataFrame(table.values(), pd.MultiIndex.from_tuples(table), columns).round(1).to_string())
+    print(
+        pd.DataFrame({key: pd.Series(row, columns[: len(row)]) for key, row in table.items()})
+        .T[columns]
+        .round(1)
+        .to_string()
+    )

@@ -49,6 +49,13 @@ class Axes(NamedTuple):
         """Return the directions with less curvature than this, as columns."""
         return self.steps(1.0 * (np.arange(len(self.curvature))[:, None] == np.flatnonzero(self.curvature < floor)))
 
+    def row_root(self) -> Array:
+        """Return R such that |x R|² is x' M⁻¹ x for a row x that is in at most one level. It has few columns."""
+        count, levels = self.vectors.shape[-1], self.levels.shape[-1]
+        # Since a row meets one level, all the levels can share a column.
+        column = np.append(np.arange(count), count + np.arange(len(self.runs)).repeat(levels))
+        return self.steps((column[:, None] == np.arange(column[-1] + 1)) / np.sqrt(self.curvature)[:, None])
+
     def inverse(self) -> Any:
         """Return the inverse on these directions, with each curvature taken as positive."""
         bend, (width, count), runs = np.abs(self.curvature), self.vectors.shape, self.runs

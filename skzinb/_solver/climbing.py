@@ -19,6 +19,8 @@ from skzinb._solver.starts import first_guess, flat_guess
 
 # Under this standard error of logit π, a fit's information is a guide to its likelihood.
 CLEAR = 0.3
+# This keeps a diverging mean part from spoiling the zero part's standard error, and only caps that at 100.
+_RIDGE = 1e-4
 # With this many dense columns or rows, steps on gradients alone save more than they lose.
 _WIDE, _LONG, _SECANT_STEPS = 32, 200_000, 12
 
@@ -50,7 +52,7 @@ def zero_part_error(problem: Problem, information: Any, unit: Any) -> Array:
     It is infinite where the information, counted in this ``unit`` of weight, is not positive.
     """
     metric, gram = problem.likelihood.metric, problem.embedded(1, problem.parts[1].gram[None])
-    return np.sqrt(np.fmin(trace_of_solution(information / unit + 1e-9 * metric, gram, metric), np.inf))
+    return np.sqrt(np.fmin(trace_of_solution(information / unit + _RIDGE * metric, gram, metric), np.inf))
 
 
 def vagueness(problem: Problem, solution: Solution) -> Array:

@@ -17,6 +17,7 @@ from skzinb._solver.boundary import Boundary, find_boundary, remaining_axes
 from skzinb._solver.climbing import Climber
 from skzinb._solver.grouped import GroupedLikelihood, Grouping
 from skzinb._solver.likelihood import alpha_of
+from skzinb._solver.maxima import Maxima, allowance_for_skew
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
 from skzinb._solver.prior import Prior, log_priors
 from skzinb._solver.problem import Problem
@@ -24,7 +25,7 @@ from skzinb._solver.record import Fit, Smooth, Stabilisation
 from skzinb._solver.rows import Block
 from skzinb._solver.search import with_enough_nodes
 from skzinb._solver.smoothing import smooth, starting_smoothness, total_penalty, with_positive_data
-from skzinb._solver.stabilising import Maxima, Stabiliser, allowance_for_skew
+from skzinb._solver.stabilising import Stabiliser
 from skzinb._solver.statistics import examine
 
 # The tolerance of the fit from which the smoothing is first chosen.
@@ -116,12 +117,12 @@ def unpenalised_value(problem: Problem, maxima: Maxima, penalty: Array | None) -
 
 def shrinkage_of(problem: Problem, maxima: Maxima, penalty: Array | None) -> Array:
     """Return how many parameters' worth of each estimate its priors and penalty supply, not the data."""
-    metric = problem.likelihood.metric
-    ridge = 1e-9 * problem.totals.observation_weight * metric
 
     def supplied(solution: Solution, priors: tuple[Prior, ...]) -> Array:
         precision = log_priors(problem, priors, solution.params)[1] + (0 if penalty is None else penalty)
-        return np.nan_to_num(trace_of_solution(solution.information + ridge, precision, metric))
+        return np.nan_to_num(
+            trace_of_solution(solution.information + problem.ridge, precision, problem.likelihood.metric)
+        )
 
     # Choosing a narrower prior from the data costs one parameter, but never more than it saves.
     shrinkage = np.maximum(supplied(maxima.solution, maxima.priors) - 1, supplied(maxima.reference, maxima.widest))

@@ -177,19 +177,8 @@ class WideStarts(MixtureStarts):
 
     def many(self, count: int) -> Array:
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
-        self.tried = planes = self._planes(count)
+        planes = self._planes(count)
         others = self._best(np.vstack([self._columns, self._toward_zeros(count // 2)]), 1.0, count, 0.99)
         return np.hstack(
             [self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)]
         )
-
-    def around(self, params: Array, count: int) -> Array:
-        """Return starts near a steep fit, whose neighbours differ by a few zeros, and on planes not yet tried."""
-        direction = self._slopes(params[None, self.problem.spans[1]])
-        moves = self._toward_zeros(count)
-        lengths = 0.4 * self.rng.standard_normal((len(moves), 1), np.float32)
-        near = self._unit(direction + lengths * moves) if len(direction) else moves
-        planes = self._planes(count)
-        planes = planes[(planes @ self.tried.T).max(axis=1) < 0.98]
-        self.tried = np.vstack([self.tried, planes])
-        return np.hstack([self._ramps(planes, 15, 0.99), self._ramps(near, 10, 0.98)])

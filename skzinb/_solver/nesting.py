@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from skzinb._core import Array
 from skzinb._core.design import Design, Penalty
@@ -68,12 +69,17 @@ def priors_within(small: Problem, large: Problem, priors: Sequence[Prior]) -> tu
         return (), 0.0
     found = embedding(small, large)
     assert found is not None
-    spans = [(large.spans[own.part], small.spans[own.part]) for own in priors]
-    pulled = [
-        own.pulled_back(found[0][outer, inner], found[1][outer], small.parts[own.part].gram)
-        for own, (outer, inner) in zip(priors, spans, strict=True)
-    ]
-    return tuple(own for own, _ in pulled), sum(drop for _, drop in pulled)
+    out, drop = [], 0.0
+    for prior in priors:
+        outer, inner = large.spans[prior.part], small.spans[prior.part]
+        sizes = [np.sqrt(own.parts[prior.part].gram.diagonal()) for own in (large, small)]
+        # It mostly selects columns, and without its rounding it is sparse.
+        matrix = found[0][outer, inner]
+        matrix = sparse.csr_array(matrix * (np.abs(matrix) * sizes[0][:, None] > 1e-11 * sizes[1]))
+        own, lower = prior.pulled_back(matrix, found[1][outer], small.parts[prior.part].gram)
+        out.append(own)
+        drop += lower
+    return tuple(out), drop
 
 
 def score_statistic(problem: Problem, working: Array, priors: Sequence[Prior]) -> float:

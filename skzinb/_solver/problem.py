@@ -143,6 +143,11 @@ class Problem:
             self.n_coefficients, [(at, at, own.gram) for at, own in zip(self.spans, self.parts, strict=True)]
         )
 
+    @cached_property
+    def ridge(self) -> Any:
+        """An information too small to matter, which keeps a direction that has none from spoiling a solution."""
+        return (1e-9 * self.totals.observation_weight) * self.likelihood.metric
+
     def embedded(self, part: int, matrices: Any) -> Any:
         """Return a stack of matrices on one part as one on all parameters, in the structure of the information."""
         span, metric = self.spans[part], self.likelihood.metric

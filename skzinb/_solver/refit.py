@@ -23,6 +23,7 @@ from skzinb._solver.fitting import (
     solve,
     unpenalised_value,
 )
+from skzinb._solver.maxima import Maxima
 from skzinb._solver.newton import MAX_ITER, TOLERANCE, Solution
 from skzinb._solver.objective import Objective, Penalised, Restricted
 from skzinb._solver.prior import Prior
@@ -30,7 +31,7 @@ from skzinb._solver.problem import Problem
 from skzinb._solver.record import Fit
 from skzinb._solver.search import best_of_few
 from skzinb._solver.smoothing import total_penalty
-from skzinb._solver.stabilising import Maxima, Stabiliser
+from skzinb._solver.stabilising import Stabiliser
 from skzinb._solver.statistics import pearson_sum
 
 # The last Newton step squares this, which leaves errors of about a thousandth of a standard error.

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._solver.climbing import CLEAR, Climber, best_of, keep_better, vagueness
+from skzinb._solver.climbing import CLEAR, Climber, keep_better, vagueness
 from skzinb._solver.grouped import NODE_COUNTS
 from skzinb._solver.mixture_starts import MixtureStarts, WideStarts, without_zero_part
 from skzinb._solver.newton import Solution
@@ -17,11 +17,10 @@ from skzinb._solver.problem import Problem
 from skzinb._solver.rows import LocalRows
 from skzinb._solver.starts import first_guess
 
-_SAME_HEIGHT = 1e-3
-_ROUGH, _NEARLY = 1e-2, 1e-8
+_ROUGH = 1e-2
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
-_FEW_ROWS, _MOST_ROWS_SEARCHED = 5000, 20_000
+_MOST_ROWS_SEARCHED = 20_000
 _MANY_GROUPS, _MANY_ROWS = 3000, 50_000
 
 
@@ -32,9 +31,7 @@ def find_maximum(climber: Climber, tolerance: float, n_starts: int | None = None
         return with_random_intercept(climber, tolerance, partial(find_maximum, n_starts=n_starts))
     if not problem.family.is_mixture or n_starts == 1:
         return climber.first_maximum(tolerance)
-    # On few rows a step costs its overhead, so the first climb's last steps wait to share it with the other starts.
-    unfinished = totals.n_rows <= _FEW_ROWS and problem.rows.in_memory
-    solution = climber.first_maximum(max(tolerance, 1.0) if unfinished else tolerance)
+    solution = climber.first_maximum(tolerance)
     vague = vagueness(problem, solution)
     trusted = needs_no_rival(problem, vague) & solution.converged & (n_starts is None)
     owners = (~trusted & (totals.zeros > 0) & (totals.response > 0)).nonzero()[0]
@@ -42,10 +39,8 @@ def find_maximum(climber: Climber, tolerance: float, n_starts: int | None = None
         starts = np.stack([solution.params[owners], find_maximum(sampled, _ROUGH, n_starts).params[owners]], axis=1)
         keep_better(solution, owners, climber.compete(starts, owners, tolerance))
     elif owners.size:
-        _search_widely(climber, solution, owners, vague[owners] < CLEAR, max(tolerance, _NEARLY), n_starts)
-        unfinished = True
-    if unfinished:
-        climber.finish(solution, solution.converged.nonzero()[0], tolerance)
+        _search_widely(climber, solution, owners, vague[owners] < CLEAR, tolerance, n_starts)
+        climber.finish(solution, owners[solution.converged[owners]], tolerance)
     return solution
 
 
@@ -99,35 +94,20 @@ def _search_widely(
     strong = ((before - counts.value) / climber.objective.unit(before) > 8 + 4 * width) & clear & (n_starts is None)
     # With few rows that settles it. With many, a wrong model's other maxima are worth a smaller search.
     keep = ~strong | (problem.totals.n_rows > 2000)
-    owners, bases, before, strong = owners[keep], bases[keep], before[keep], strong[keep]
+    owners, bases, strong = owners[keep], bases[keep], strong[keep]
     if not owners.size:
         return
     size = _planes_worth_trying(width) if n_starts is None else n_starts // 3 * (width > 1)
-    typical = MixtureStarts(problem, owners, bases).typical()
-    makers = [WideStarts(problem, owners[i : i + 1], bases[i : i + 1]) for i in range(len(owners) if size else 0)]
-
-    def climb(starts: dict[int, Array]) -> Array:
-        """Return which problems gained from a new start."""
-        gained = np.zeros(len(owners), bool)
-        for rivals in {own.shape[1] for own in starts.values()}:
-            which = [i for i, own in starts.items() if own.shape[1] == rivals]
-            # The best so far runs along, so that starts which join it or cannot catch it stop early.
-            at = owners[which]
-            stack = np.hstack([solution.params[at, None], np.vstack([starts[i] for i in which])])
-            ends = climber.climb(stack.reshape(-1, problem.width), tolerance, at.repeat(rivals + 1), rivals + 1)
-            ends.n_iter[:: rivals + 1] += solution.n_iter[at]
-            best = best_of(climber.objective, ends, rivals + 1, tolerance)
-            gained[which] = best.value > ends.value[:: rivals + 1] + _SAME_HEIGHT
-            solution.put(at, best)
-        return gained
-
-    starts = {i: typical[i : i + 1] for i in range(len(owners))}
-    for i, maker in enumerate(makers):
-        starts[i] = np.hstack([starts[i], maker.many(min(size, 5) if strong[i] else size)])
-    # Where the search has just gained, or ended on a steep fit, a neighbour may be higher still.
-    again = climb(starts) | (vagueness(problem, solution)[owners] > 2)
-    for _ in range(3 if width > 2 and size else 0):
-        again = climb({i: makers[i].around(solution.params[owners[i]], size) for i in again.nonzero()[0].tolist()})
+    starts = list(np.hstack([solution.params[owners, None], MixtureStarts(problem, owners, bases).typical()]))
+    for i in range(len(owners) if size else 0):
+        planes = WideStarts(problem, owners[[i]], bases[[i]]).many(min(size, 5) if strong[i] else size)
+        starts[i] = np.vstack([starts[i], planes[0]])
+    # The first maximum runs along, so that starts which join it or cannot catch it stop early.
+    for count in set(map(len, starts)):
+        which = [i for i, own in enumerate(starts) if len(own) == count]
+        keep_better(
+            solution, owners[which], climber.compete(np.array([starts[i] for i in which]), owners[which], tolerance)
+        )
 
 
 def with_random_intercept(

@@ -1,6 +1,6 @@
 """Keep a maximum-likelihood fit where the data determine it, and add a weak prior where they do not.
 
-The zero part comes first. A *pilot* is fitted under the widest prior. If the plain likelihood, climbed
+The zero part comes first. A *pilot* is fitted under a wide prior. If the plain likelihood, climbed
 from there, determines the zero part or finds no excess zeros, that is the fit. Otherwise the marginal
 likelihood chooses the prior's width. Then any direction in which the mean part diverges gets a prior of
 its own, which leaves the other coefficients as the data have them.
@@ -8,34 +8,22 @@ its own, which leaves the other coefficients as the data have them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from skzinb._core import Array, cached_property
-from skzinb._core.linalg import is_positive, log_determinant, solve_positive
-from skzinb._core.structured import assigned
-from skzinb._families import Family
+from skzinb._core.linalg import is_positive, solve_positive
 from skzinb._solver.boundary import informative_grams, unseen_directions, well_determined
 from skzinb._solver.climbing import Climber, vagueness, zero_part_error
+from skzinb._solver.maxima import Maxima, inflation_error
 from skzinb._solver.newton import TOLERANCE, Solution, maximise
 from skzinb._solver.objective import Reindexed
-from skzinb._solver.prior import LogPrior, Prior, Spread, log_priors, with_priors
-from skzinb._solver.problem import Problem
-from skzinb._solver.rows import Block, of_owners
+from skzinb._solver.prior import LogPrior, Prior, with_priors
+from skzinb._solver.prior_shapes import Spread
+from skzinb._solver.prior_width import PILOT_SD, choose_sd
 from skzinb._solver.search import best_of_few, find_maximum, needs_no_rival
-from skzinb._solver.starts import overall_rate
 
-# For the mean and the zero part, the prior's standard deviation in the pilot, and the multiples that it may take.
-PILOT_SD = (5.0, 1.5)
-_MULTIPLES = (2.0 ** np.arange(-2, 1), 2.0 ** np.arange(-4, 3))
-# Where the data say nothing, this much evidence a step keeps the pilot's width, so that rounding does not choose.
-_TIE = 0.01
-# The zero part's sd has a half-normal prior of this scale, which is flat beyond the pilot's so that a steep part can
-# have its way. In a small sample the marginal likelihood alone often prefers a width that predicts badly.
-_SCALE_OF_SD = 0.6
 # The data determine a zero part whose predictor has a standard error under this, as a root mean square.
 _DETERMINED = 1.0
 # With slopes, a mixture's average π must also be known to within this fraction of itself. Otherwise chance
@@ -43,12 +31,10 @@ _DETERMINED = 1.0
 _EVIDENT = 0.3
 # A rough fit this far over those limits will not come under them.
 _SLACK = 1.25
-# Up to this fraction, the likelihood is near enough to normal in the zero part.
-_UNSKEWED = 0.1
 # The tolerance of a fit that only guides the next one.
 _ROUGH = 1e-2
 # Steps of the first look at the plain likelihood.
-_GLANCE = 4
+_GLANCE = 6
 # A climb that stops earlier than this cannot tell a diverging coefficient from a weak one.
 _REVEALING_TOLERANCE = 1e-6
 # With less information than this share of one event, a level may be diverging.
@@ -57,94 +43,6 @@ _SUSPECT = 0.02
 _NO_INFLATION = -40.0
 # Under this many rows × parameters × problems, a few starts at once cost little more than one.
 _FEW_CELLS = 25_000
-
-
-@dataclass(eq=False)
-class Maxima:
-    """The fits of a stack of problems, with any priors that they needed.
-
-    Attributes
-    ----------
-    solution : Solution
-        The estimates.
-    priors : tuple of Prior
-        At most one for each part, with an infinite sd for the problems that do without it.
-    reference : Solution
-        The fits under ``widest``. The data say little about the width of the zero part's prior, so
-        intervals and tests must not rest on a narrow one.
-    separated : ndarray of bool of shape (stack, columns of the mean part) or None
-        The user's coefficients that have no maximum-likelihood estimate.
-    """
-
-    solution: Solution
-    reference: Solution
-    priors: tuple[Prior, ...] = ()
-    separated: Array | None = None
-
-    @classmethod
-    def plain(cls, solution: Solution) -> Maxima:
-        return cls(solution, solution)
-
-    @property
-    def widest(self) -> tuple[Prior, ...]:
-        return tuple(map(widest, self.priors))
-
-    @property
-    def stabilised(self) -> Array:
-        return np.any([np.zeros(len(self.solution.value)), *(np.isfinite(own.sd) for own in self.priors)], axis=0)
-
-    def aligned_reference(self, problem: Problem) -> Array:
-        """Return the reference fits' parameters, with τ and σ, whose signs are free, signed as the estimates' are."""
-        out, scalars = self.reference.params.copy(), slice(problem.n_coefficients, None)
-        out[:, scalars] = np.copysign(out[:, scalars], self.solution.params[:, scalars])
-        return out
-
-    def single(self, index: int) -> Maxima:
-        """Return one problem's fit, with only the priors that it has."""
-        at = np.array([index])
-        priors = tuple(own.take(at) for own in self.priors if np.isfinite(own.sd[index]))
-        if not priors:
-            return Maxima.plain(self.solution.take(at))
-        separated = None if self.separated is None else self.separated[at]
-        return Maxima(self.solution.take(at), self.reference.take(at), priors, separated)
-
-
-def widest(prior: Prior) -> Prior:
-    """Return the prior under which intervals and tests are made."""
-    return prior.with_sd(np.maximum(prior.sd, PILOT_SD[1])) if prior.part else prior
-
-
-def _inflation_sums(family: Family, params: Array, block: Block) -> tuple[Array, Array]:
-    share, slope = family.inverse_link(block.predictors(params)[1], 1)
-    weights = block.filled(block.weights)
-    return share @ weights, block.designs[1].transpose_dot(slope * weights)
-
-
-def inflation_error(problem: Problem, solution: Solution) -> Array:
-    """Return the relative standard error of each mixture's average π."""
-    total, slopes = problem.rows.sum(partial(_inflation_sums, problem.family, solution.params))
-    gradient = np.zeros(solution.params.shape)
-    gradient[:, problem.spans[1]] = slopes / total[:, None]
-    information = solution.information / problem.totals.observation_weight + 1e-9 * problem.likelihood.metric
-    return np.sqrt(np.fmin(np.vecdot(gradient, solve_positive(information, gradient[..., None])[..., 0]), np.inf))
-
-
-def allowance_for_skew(problem: Problem, maxima: Maxima, bread: Any, penalty: Array | None) -> Array | None:
-    """Return what one stabilised mixture's covariance gains if its average π is poorly known.
-
-    The data's information on the zero part falls with π. Curvature at the estimate therefore promises
-    too much when a far smaller π is plausible, and it is discounted. The other parameters follow.
-    """
-    if not (problem.family.is_mixture and any(own.part for own in maxima.priors)):
-        return None
-    if not (kept := _UNSKEWED / inflation_error(problem, maxima.reference).item()) < 1:
-        return None
-    span, bread = problem.spans[1], np.asarray(bread)
-    precision = np.asarray(log_priors(problem, maxima.widest, maxima.reference.params)[1])[0]
-    precision = (precision if penalty is None else precision + penalty)[span, span]
-    before = np.linalg.inv(bread[span, span])
-    follow, after = bread[:, span] @ before, np.linalg.inv(kept * before + (1 - kept) * precision)
-    return follow @ (after - bread[span, span]) @ follow.T
 
 
 class Stabiliser:
@@ -156,6 +54,8 @@ class Stabiliser:
         # A response of zeros alone has nothing to shrink towards.
         self.empty = self.problem.totals.response == 0
         self.unit = self.problem.totals.observation_weight
+        # The problems whose zero part is already known to need a prior.
+        self.vague = np.zeros(len(self.all), bool)
 
     def from_scratch(self) -> Maxima:
         """Fit with no start given."""
@@ -180,7 +80,10 @@ class Stabiliser:
         kept = np.broadcast_to(plain, self.all.shape).copy()
         self._reveal(solution, kept.nonzero()[0], self.all[kept], self.climber)
         if len(self.problem.parts) > 1:
-            kept &= self._determined(solution) | self.empty
+            determined = self._determined(solution) | self.empty
+            # Only a mixture can have another maximum that the data do determine.
+            self.vague |= kept & solution.converged & ~determined & (not self.problem.family.is_mixture)
+            kept &= determined
         return self.anew(starts, solution, self.all[~kept])
 
     def anew(self, starts: Array | None, solution: Solution | None = None, owners: Array | None = None) -> Maxima:
@@ -243,7 +146,7 @@ class Stabiliser:
         solution, reference = pilot.take(everyone), pilot.take(everyone)
         weak = self._try_plain(base, owners, solution, reference) if two_parts else everyone[:0]
         if weak.size:
-            sd[weak], nearby = self._choose_sd(self._zero_prior, pilot.take(weak), owners[weak])
+            sd[weak], nearby = choose_sd(base, self._zero_prior, pilot.take(weak), owners[weak])
             # The estimate and the reference fit share their steps.
             objective = Reindexed(base.objective, np.tile(owners[weak], 2))
             prior = self._zero_prior.with_sd(np.append(sd[weak], np.maximum(sd[weak], PILOT_SD[1])))
@@ -277,11 +180,13 @@ class Stabiliser:
             worthwhile[rest] = self._gains_nothing(
                 base, solution.params[rest], (solution.value - log_prior)[rest], owners[rest]
             )
+        worthwhile &= ~self.vague[owners]
         kept = worthwhile.copy()
         if worthwhile.any():
             plain, kept[worthwhile] = self._climb_plain(base, solution.take(worthwhile), owners[worthwhile])
             for own in (solution, reference):
                 own.put(kept, plain.take(kept[worthwhile]))
+        self.vague[owners[~kept]] = True
         return (~kept).nonzero()[0]
 
     def _climb_plain(self, base: Climber, pilot: Solution, owners: Array) -> tuple[Solution, Array]:
@@ -310,33 +215,6 @@ class Stabiliser:
             return np.zeros(len(owners), bool)
         return base.objective.slopes(self._uninflated(params), owners)[0] > value - 1e-6 * self.unit
 
-    def _choose_sd(self, prior: Prior, pilot: Solution, owners: Array) -> tuple[Array, Array]:
-        """Return the sd with the highest marginal likelihood, and the maximum under it, from the fits under the widest.
-
-        The likelihood is replaced by its quadratic expansion (Laplace's approximation), so no rows are read.
-        """
-        problem, multiples = self.problem, _MULTIPLES[prior.part]
-        members = np.arange(len(owners)).repeat(len(multiples))
-        factors = np.tile(multiples**-2, len(owners))[:, None, None]
-        log_prior = LogPrior(problem, prior)
-        precision, ridge = log_prior.normal_precision(owners[members]), (1e-9 * self.unit) * problem.likelihood.metric
-        away = (pilot.params - of_owners(log_prior.centre, owners))[members]
-        pull = ((precision @ away[..., None]) * (factors - 1))[..., 0]
-        # A mixture's expansion can rise without end under a wider prior, which is therefore judged at the pilot itself.
-        information = pilot.information[members] + precision * (factors - 1).clip(min=0) + ridge
-        step = (solve_positive(information, pull[..., None]) * (factors > 1))[..., 0]
-        # A smooth's penalty is a prior too, and the two share their normalising constant.
-        before = precision * factors + 1e3 * ridge
-        if self.climber.penalty is not None:
-            before = before + of_owners(self.climber.penalty, owners[members])
-        evidence = np.vecdot(pull, step - away) / self.unit - log_determinant(information) + log_determinant(before)
-        evidence = np.nan_to_num(evidence, nan=-np.inf).reshape(len(owners), -1)
-        sds = PILOT_SD[prior.part] * multiples
-        evidence -= (np.minimum(sds, PILOT_SD[1]) / _SCALE_OF_SD) ** 2 if prior.part else 0
-        best = (evidence - _TIE * np.abs(np.log2(multiples))).argmax(axis=1)
-        steps = np.nan_to_num(step[best + len(multiples) * np.arange(len(owners))])
-        return sds[best], pilot.params - steps
-
     def _diverging(self, solution: Solution) -> dict[int, Array]:
         """Return the directions in which the mean part diverges, for each problem that has any."""
         problem, out = self.problem, {}
@@ -347,40 +225,23 @@ class Stabiliser:
                 out[i] = directions
         return out
 
-    def _mean_prior(self, diverging: dict[int, Array]) -> Prior:
-        """Return the prior that draws the diverging directions towards the overall rate, or all under "weak"."""
-        problem, spread, totals = self.problem, self._mean_spread, self.problem.totals
-        if problem.prior == "weak":
-            return spread.prior(PILOT_SD[0]).with_sd(np.where(self.empty, np.inf, PILOT_SD[0]))
-        matrix = spread.matrix[None] * np.zeros((len(self.all), 1, 1))
-        for i, directions in diverging.items():
-            matrix = assigned(matrix, np.array([i]), spread.along(directions)[None])
-        # A mean part that is not marginal describes the rows that are not structural zeros.
-        share = (
-            1 if problem.family.marginal else np.maximum(1 - totals.zeros / totals.weight, self.unit / totals.weight)
-        )
-        level = problem.family.link(overall_rate(problem) / share)
-        level -= 0 if problem.family.has_log_link else spread.average_offset
-        sd, no_rows = (
-            np.where(np.isin(self.all, list(diverging)), PILOT_SD[0], np.inf),
-            np.zeros((0, len(spread.constant))),
-        )
-        return Prior(0, matrix, no_rows, np.zeros(0), level[:, None] * spread.constant, sd, self.unit)
-
     def _settle_mean_part(self, maxima: Maxima) -> Maxima:
         """Add a prior to each problem whose mean part diverges, and settle its zero part again."""
         problem, solution, diverging = self.problem, maxima.solution, self._diverging(maxima.solution)
         if not (diverging or problem.prior == "weak"):
             return maxima
-        prior = self._mean_prior(diverging)
+        if problem.prior == "weak":
+            prior = self._mean_spread.prior(np.where(self.empty, np.inf, PILOT_SD[0]))
+        else:
+            prior = self._mean_spread.prior_along(diverging, PILOT_SD[0])
         if not (owners := np.isfinite(prior.sd).nonzero()[0]).size:
             return maxima
         # The likelihood is flat where it diverged, so one undamped step comes all the way back.
         _, slope, precision = LogPrior(problem, prior).evaluate(solution.params[owners], owners)
-        information = solution.information[owners] + precision + (1e-9 * self.unit) * problem.likelihood.metric
+        information = solution.information[owners] + precision + problem.ridge
         starts = solution.params[owners] + np.nan_to_num(solve_positive(information, slope[..., None])[..., 0])
         pilot = replace(self.climber, priors=(prior, *maxima.priors)).climb(starts, _ROUGH, owners)
-        prior.sd[owners], starts = self._choose_sd(prior, pilot, owners)
+        prior.sd[owners], starts = choose_sd(self.climber, prior, pilot, owners)
 
         sd = maxima.priors[0].sd.copy() if maxima.priors else np.full(len(self.all), np.inf)
         own, reference, sd[owners] = self._settle_zero_part(replace(self.climber, priors=(prior,)), owners, starts)
