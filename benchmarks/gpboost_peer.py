@@ -1,8 +1,11 @@
 """gpboost's zero-inflated negative binomial, which takes the same columns in both parts."""
 
+import logging
 from importlib import import_module
 
 import numpy as np
+
+_SILENT = logging.Logger("gpboost", logging.CRITICAL)
 
 
 def with_constant(columns):
@@ -12,7 +15,10 @@ def with_constant(columns):
 def fit_zinb(design, y, groups=None):
     """Fit with standard errors, as we do. Return the log-likelihood, both parts' coefficients and 1 / alpha."""
     rows = {"num_data": len(y)} if groups is None else {"group_data": np.asarray(groups)}
-    model = import_module("gpboost").GPModel(likelihood="zero_inflated_regression_negative_binomial", **rows)
+    gpboost = import_module("gpboost")
+    # Its remarks would land in the tables.
+    gpboost.register_logger(_SILENT)
+    model = gpboost.GPModel(likelihood="zero_inflated_regression_negative_binomial", **rows)
     model.fit(y=np.asarray(y, float), X=design)
     coefficients = model.get_coef(std_err=True).to_numpy()[0].reshape(2, -1)
     return -model.get_current_neg_log_likelihood(), coefficients, model.get_aux_pars().to_numpy().item()

@@ -26,8 +26,11 @@ def _curve_label(model: Model, part: str, scale: str, difference: bool) -> str:
         return f"Coefficient ({response})"
     family = model.fit.family
     if part == "zero":
-        quantity, link = "a structural zero" if family.is_mixture else f"{response} = 0", "log odds of"
-        natural = f"odds of {quantity}" if difference else f"probability of {quantity}"
+        quantity = "a structural zero" if family.is_mixture else f"{response} {'=' if family.zero_sign > 0 else '>'} 0"
+        link, ratio = {"logit": ("log odds of", "odds"), "cloglog": ("cloglog of", "hazards")}.get(
+            family.zero_link, ("probit of", "exp(probit)")
+        )
+        natural = f"{ratio if difference else 'probability'} of {quantity}"
     else:
         quantity = f"mean {response}" + " (count part)" * (not family.marginal)
         name = getattr(family, "link_name", "log")

@@ -73,3 +73,18 @@ def test_coefficient_functions_and_their_path():
     assert set(labels) == {*model.selected_, "Dropped terms", "Chosen λ"}
     (line,) = plotting.CurveDisplay.from_estimator(model, data[0], "t", terms="z2").ax_.lines
     assert np.median(np.abs(line.get_ydata() - 8 * line.get_xdata() * (1 - line.get_xdata()))) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("link", "scale", "label"),
+    [
+        ("logit", "link", "Log odds of visits = 0"),
+        ("probit", "link", "Probit of visits = 0"),
+        ("cloglog", "response", "Probability of visits > 0"),
+    ],
+)
+def test_a_zero_part_is_labelled_by_its_link(link, scale, label):
+    rows, visits = sz.datasets.load_nmes(return_X_y=True)
+    model = sz.HurdleRegressor("age", zero_link=link).fit(rows, visits)
+    display = sz.plotting.CurveDisplay.from_estimator(model, rows, "age", part="zero", scale=scale)
+    assert display.ax_.get_ylabel() == label
