@@ -7,17 +7,19 @@ from harness import run_r, send_to_r
 from real_data import real_models
 
 import skzinb as sz
-from skzinb._analysis.binding import Model, numerical
-from skzinb._solver.newton import maximise
-from skzinb._solver.starts import constant_direction, first_guess
+from skzinb._analysis.binding import Model
+from skzinb._core.linalg import whiten
+from skzinb._core.threads import numerics
+from skzinb._solver.maximum.starts import constant_direction, first_guess
+from skzinb._solver.optimiser.newton import maximise
 
 
-@numerical
+@numerics()
 def random_search(model, X, y, seed):
     """Climb from 200 random starts, which share nothing with the wide search's."""
     problem, rng = Model.of(model).on(X, y).problem, np.random.default_rng(seed)
-    span, starts = problem.spans[1], first_guess(problem, None).repeat(200, axis=0)
-    whitener = problem.likelihood.whitener[span, span]
+    span, starts = problem.layout["zero"], first_guess(problem, None).repeat(200, axis=0)
+    whitener = whiten(problem.metric.dense())[span, span]
     slopes = rng.normal(size=(200, len(whitener))) * rng.choice([0.5, 1, 2, 4], (200, 1))
     starts[:, span] = slopes @ whitener.T + constant_direction(problem, 1) * rng.normal(-1.5, 1.5, (200, 1))
     starts[:, -1] *= rng.lognormal(0, 0.5, 200)

@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from skzinb._estimators.files import load, save
 from skzinb._estimators.glm import CountGLMRegressor, GLMRegressor
+from skzinb._estimators.transformer import SplineFeatures
 from skzinb._estimators.two_part import HurdleRegressor, ZeroInflatedRegressor, ZINBMarginalRegressor
 from skzinb._estimators.varying import VaryingCoefficientRegressor
-from skzinb._families.distributions import CountDistribution
-from skzinb._features.transformer import SplineFeatures
+from skzinb._families.count_distribution import CountDistribution
 from skzinb._report.summary import SideBySide, Summary
+from skzinb._storage import version1
 from skzinb.exceptions import (
     BoundaryWarning,
     ConvergenceWarning,
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from skzinb._analysis.results import HypothesisTest
     from skzinb._analysis.scorers import (
         InSample,
+        Scorer,
         log_likelihood_scorer,
         neg_aic_scorer,
         neg_bic_scorer,
@@ -52,6 +55,7 @@ __all__ = [
     "HypothesisTest",
     "InSample",
     "ResamplingWarning",
+    "Scorer",
     "SideBySide",
     "SkzinbWarning",
     "SplineFeatures",
@@ -69,6 +73,7 @@ __all__ = [
     "drop1",
     "fit_many",
     "influence",
+    "load",
     "log_likelihood_scorer",
     "marginal_effects",
     "neg_aic_scorer",
@@ -76,6 +81,7 @@ __all__ = [
     "neg_deviance_scorer",
     "profile_intervals",
     "residuals",
+    "save",
     "side_by_side",
     "wald_test",
     "zero_inflation_test",
@@ -95,8 +101,18 @@ _ANALYSIS = {
     "many": ("fit_many",),
     "nested": ("anova", "drop1"),
     "results": ("HypothesisTest",),
-    "scorers": ("InSample", "log_likelihood_scorer", "neg_aic_scorer", "neg_bic_scorer", "neg_deviance_scorer"),
+    "scorers": (
+        "InSample",
+        "Scorer",
+        "log_likelihood_scorer",
+        "neg_aic_scorer",
+        "neg_bic_scorer",
+        "neg_deviance_scorer",
+    ),
 }
+
+
+version1.install()
 
 
 def __getattr__(name: str) -> object:

@@ -4,47 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, wraps
+from functools import partial
 from math import isclose
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_is_fitted
 
-from skzinb._core import Array
-from skzinb._core.threads import numerics
+from skzinb._core import Array, cached_property
 from skzinb._estimators.base import LikelihoodRegressor
-from skzinb._estimators.prediction import Prediction
-from skzinb._estimators.reading import Observations, fingerprint, same_fingerprint, sorted_by_group
+from skzinb._estimators.stored import record_of
+from skzinb._estimators.transformer import SplineFeatures
 from skzinb._estimators.varying import VaryingCoefficientRegressor
-from skzinb._features.matrix import ModelMatrix
+from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
-from skzinb._features.transformer import SplineFeatures
-from skzinb._features.vectors import read_frequency
-from skzinb._report.result import Result
+from skzinb._features.vectors import read_frequency, recall_columns
+from skzinb._model.fitted import FittedModel
+from skzinb._model.prediction import Prediction
+from skzinb._model.reading import Observations, sorted_by_group
 from skzinb._report.sampling import check_repeats
-from skzinb._report.summary import Summary
-from skzinb._solver.problem import Problem
-from skzinb._solver.record import Fit
-from skzinb._solver.rows import Block, LocalRows
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def numerical(function: Callable[P, R]) -> Callable[P, R]:
-    """Run a public function under ``numerics``."""
-
-    @wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        with numerics():
-            return function(*args, **kwargs)
-
-    return wrapper
+from skzinb._solver.likelihood.rows import Block, LocalRows
+from skzinb._solver.problem.problem import Problem, Settings
+from skzinb._solver.record.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -81,7 +65,7 @@ class Model:
                 )
         if isinstance(model, VaryingCoefficientRegressor) and not varying:
             raise ValueError("This needs a count model or a GLM; it has no meaning for VaryingCoefficientRegressor.")
-        check_is_fitted(model)
+        record_of(model)
         return cls(tuple(steps), model, search, before)
 
     def transform(self, X: Any) -> Any:
@@ -91,59 +75,59 @@ class Model:
 
     def table(self, X: Any) -> Table:
         """Return what the estimator sees of X."""
-        return self.estimator._table(self.transform(X))
+        return recall_columns(self.estimator, self.transform(X))
 
-    @property
-    def result(self) -> Result:
-        return self.estimator._result
+    @cached_property
+    def fitted(self) -> FittedModel:
+        return record_of(self.estimator)
 
     @property
     def fit(self) -> Fit:
-        return self.result.fit
+        return self.fitted.fit
+
+    @property
+    def first_reader(self) -> Any:
+        """The record of what reads the user's X, if that is one of ours: the first step, or else the estimator."""
+        first = self.steps[0] if self.steps else self.estimator
+        return record_of(first) if first is self.estimator or isinstance(first, SplineFeatures) else None
 
     def formula_matrix(self, part: int) -> ModelMatrix:
         """Return the terms of a part: those of a SplineFeatures step if the estimator takes all its columns."""
-        own = self.result.matrices[part]
+        ours = self.fitted.matrices[part]
         features = self.steps[-1] if self.steps else None
         if not isinstance(features, SplineFeatures):
-            return own
-        theirs = features._matrix
-        plain = [piece.plain_column for piece in own.pieces[1:]]
+            return ours
+        theirs = record_of(features).matrix
+        plain = [piece.plain_column for piece in ours.pieces[1:]]
         same = plain in (theirs.names[1:], [f"x{j}" for j in range(theirs.width - 1)])
-        return theirs if same and own.has_intercept and theirs.has_intercept else own
+        return theirs if same and ours.has_intercept and theirs.has_intercept else ours
 
     @property
-    def named_result(self) -> Result:
-        """The result under the names of ``formula_matrix``."""
-        return replace(self.result, matrices=tuple(map(self.formula_matrix, range(len(self.result.matrices)))))
-
-    def summary(self, level: float, exponentiate: bool) -> Summary:
+    def named(self) -> FittedModel:
+        """The fitted model under the names of ``formula_matrix``."""
         if isinstance(self.estimator, VaryingCoefficientRegressor):
-            if exponentiate:
-                raise ValueError("exp(coefficient) is no ratio in a VaryingCoefficientRegressor.")
-            return self.estimator.summary(level=level)
-        return self.named_result.summary(level, exponentiate)
+            return self.fitted
+        return self.fitted.under_names(tuple(map(self.formula_matrix, range(len(self.fitted.matrices)))))
 
     def part_index(self, part: str) -> int:
-        parts = self.fit.family.parts
+        parts = [parameter.name for parameter in self.fit.layout.parts]
         if part not in parts:
             raise ValueError(f"part={part!r} is not in this model, which has {' and '.join(map(repr, parts))}.")
         return parts.index(part)
 
     def on(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
         """Attach rows, which need not be the training ones."""
-        return Bound(self, self.estimator._observe(self.transform(X), y, sample_weight))
+        return Bound(self, self.fitted.observe(self.table(X), y, sample_weight))
 
     def on_training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
         """Attach rows, refusing any but those that the model was fitted to."""
         bound = self.on(X, y, sample_weight)
-        block, fit = bound.unchecked, self.fit
+        block, observed = bound.unchecked, self.fit.observed
         if not bound.is_training:
             raise ValueError("These X and y are not the rows that the model was fitted to. Pass its training data.")
         found = block.weighted_sum(), block.weighted_sum(block.y[0])
-        if not all(
-            map(partial(isclose, abs_tol=1e-9), found, (fit.total_weight, fit.mean_response * fit.total_weight))
-        ):
+        known = observed.total_weight, observed.mean_response * observed.total_weight
+        if not all(map(partial(isclose, abs_tol=1e-9), found, known)):
             raise ValueError("The weights are not those that the model was fitted with. Pass the same sample_weight.")
         return bound
 
@@ -158,44 +142,42 @@ class Bound:
     @cached_property
     def unchecked(self) -> Block:
         """``block`` with any missing values, which a prediction refuses at no cost."""
-        reader = self.model.estimator._reader
+        reader = self.model.fitted.reader
         roles = [role for role in ("cluster", "strata") if getattr(reader.roles, role) in self.seen.table.names]
         return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen, checked=False)
 
     @cached_property
-    def _fingerprint(self) -> Array:
-        found = LocalRows.as_built(block := self.unchecked).sum(fingerprint)
-        if block.check is not None and not np.isfinite(found).all():
-            block.check()
-        return found
+    def is_training(self) -> bool:
+        return self.model.fitted.is_training(self.unchecked)
 
     @cached_property
     def block(self) -> Block:
         """The rows in the order of X, in the user's columns, with the sampling design."""
-        _ = self._fingerprint  # refuses missing values
+        # Asking this refuses missing values.
+        _ = self.is_training
         return replace(self.unchecked, check=None)
-
-    @property
-    def is_training(self) -> bool:
-        fit = self.model.fit
-        found, sizes = self._fingerprint, fit.sizes[: fit.spans[-1].stop]
-        return any(same_fingerprint(found, known, sizes) for known in self.model.estimator._fingerprints)
 
     @cached_property
     def rows(self) -> LocalRows:
         """The rows in the user's columns, sorted by any groups and ready for many products."""
-        return LocalRows(sorted_by_group(self.block, self.model.estimator._reader.roles))
+        return LocalRows(sorted_by_group(self.block, self.model.fitted.reader.roles))
 
     @cached_property
     def problem(self) -> Problem:
         """The problem that the estimator solved, in the same working coordinates."""
         fit = self.model.fit
-        penalties = [matrix.penalties for matrix in self.model.result.matrices]
-        return Problem.of(fit.family, self.rows, penalties, fit.n_nodes, fit.part_combinations, prior=fit.prior)
+        penalties = [matrix.penalties for matrix in self.model.fitted.matrices]
+        return Problem.of(
+            fit.family, self.rows, penalties, Settings(fit.settings.prior), fit.n_nodes, fit.coordinates.parts
+        )
 
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""
-        return self.model.estimator._row_wise(self.seen.table, quantity, self.unchecked)
+        return self.model.fitted.row_wise(self.unchecked, quantity)
+
+    def prediction(self) -> Prediction:
+        """Predict all the rows at once."""
+        return self.model.fitted.prediction(self.unchecked)
 
     def spread_out(self, values: Array) -> Array:
         """Return one value for each row of X: NaN in rows that have no weight or exposure."""

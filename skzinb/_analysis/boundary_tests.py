@@ -4,33 +4,35 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import special
 
-from skzinb._analysis.binding import Bound, Model, numerical, repeated_rows
+from skzinb._analysis.binding import Bound, Model, repeated_rows
 from skzinb._analysis.null_models import Parametric
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.options import check_choice
-from skzinb._families import ZeroInflated
+from skzinb._core.threads import numerics
+from skzinb._families import MEAN, Count, ZeroInflated
+from skzinb._families.support import COUNTS
 from skzinb._report.sampling import in_batches
-from skzinb._solver.mixture_starts import without_zero_part
-from skzinb._solver.prior import Prior
-from skzinb._solver.problem import Problem
-from skzinb._solver.refit import restack, search
-from skzinb._solver.rows import Block, LocalRows
+from skzinb._solver.likelihood.rows import Block, LocalRows
+from skzinb._solver.maximum.mixture_starts import without_zero_part
+from skzinb._solver.problem.prior import Prior
+from skzinb._solver.problem.problem import Problem
+from skzinb._solver.refitting.refit import restack, search
 
 
 def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
     check_choice("method", method, ("auto", "mixture", "bootstrap"))
     unwrapped = Model.of(model)
-    family, estimator = unwrapped.fit.family, unwrapped.estimator
-    if not family.is_count or family.has_scale:
+    family, fitted = unwrapped.fit.family, unwrapped.fitted
+    if family.support is not COUNTS or family.scale.estimated:
         raise ValueError(f"This test needs a count likelihood, which the model ({family.title}) does not have.")
-    if estimator.cluster is not None or estimator.cov_type == "survey":
+    if fitted.reader.roles.cluster is not None or fitted.covariance.kind == "survey":
         raise ValueError(
             "This likelihood-ratio test assumes independent rows, so it is not valid with clusters or a survey design."
         )
@@ -38,10 +40,10 @@ def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
 
 
 def _ratios(
-    null: Problem, alternative: Problem, smoothness: Array, tolerance: float, priors: tuple[Prior, ...] | None
+    null: Problem, alternative: Problem, log_strengths: Array, tolerance: float, priors: tuple[Prior, ...] | None
 ) -> Array:
     """Return the likelihood ratios under the given priors, or with None those of fits made as an estimator would."""
-    small, large = (search(problem, smoothness, tolerance, priors) for problem in (null, alternative))
+    small, large = (search(problem, log_strengths, tolerance, priors) for problem in (null, alternative))
     ratio = 2 * (large.value - small.value if priors is None else large.log_posterior - small.log_posterior)
     return np.where(small.converged & large.converged, np.where(ratio > 10 * tolerance, ratio, 0), np.nan)
 
@@ -49,38 +51,39 @@ def _ratios(
 def _batch(
     scheme: Parametric,
     problems: list[Problem],
-    smoothness: Array,
+    log_strengths: Array,
     priors: tuple[Prior, ...] | None,
     count: int,
     rng: np.random.Generator,
 ) -> Array:
     draws = scheme.draw(count, rng)
     null, alternative = (restack(problem, **draws) for problem in problems)
-    return _ratios(null, alternative, smoothness, 1e-5, priors)
+    return _ratios(null, alternative, log_strengths, 1e-5, priors)
 
 
 def _test(
     hypothesis: str,
     null: Problem,
     alternative: Problem,
-    smoothness: Array,
+    log_strengths: Array,
     priors: tuple[Prior, ...] | None,
     resampling: tuple[Any, ...] | None,
 ) -> HypothesisTest:
-    priors = None if alternative.prior is None else priors
-    statistic = float(_ratios(null, alternative, smoothness, 1e-8, priors)[0])
+    priors = None if alternative.settings.prior is None else priors
+    statistic = float(_ratios(null, alternative, log_strengths, 1e-8, priors)[0])
     if resampling is None:
         pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) / 2
         return HypothesisTest(hypothesis, "likelihood ratio, equal mixture of 0 and chi2(1)", statistic, pvalue, 1)
-    block, fitted = null.rows.local("the bootstrap").whole, search(null, smoothness)
-    params = np.append(
-        fitted.working[0, : null.n_coefficients], fitted.params[0, fitted.params.shape[1] - null.n_scalars :]
+    block, fitted = null.rows.local("the bootstrap").whole, search(null, log_strengths)
+    # The block is in working columns.
+    params = null.layout.natural(fitted.working[0])
+    batch = partial(
+        _batch, Parametric(null.family, null.layout, block, params), [null, alternative], log_strengths, priors
     )
-    batch = partial(_batch, Parametric(null.family, block, params, 1.0), [null, alternative], smoothness, priors)
     n_resamples, random_state, n_jobs = resampling
-    # Each resample climbs from several starts, or from dozens without a prior, so a batch holds few.
+    # Each resample ascends from several starts, or from dozens without a prior, so a batch holds few.
     draws = in_batches(
-        batch, n_resamples, (64 if alternative.prior is None else 4) * block.n_rows, random_state, n_jobs
+        batch, n_resamples, (64 if alternative.settings.prior is None else 4) * block.n_rows, random_state, n_jobs
     )
     return resampling_test(hypothesis, "likelihood ratio, parametric bootstrap", statistic, np.concatenate(draws))
 
@@ -91,7 +94,7 @@ def _with_constant_zero_part(block: Block) -> Block:
     )
 
 
-@numerical
+@numerics()
 def zero_inflation_test(
     model: Any,
     X: Any,
@@ -132,12 +135,12 @@ def zero_inflation_test(
     HypothesisTest
     """
     bound = _bind(model, X, y, sample_weight, method)
-    fit, matrices = bound.model.fit, bound.model.result.matrices
-    if len(matrices) > 1 and not fit.family.is_mixture:
+    fit, matrices = bound.model.fit, bound.model.fitted.matrices
+    if "zero" in fit.layout and fit.layout.inflation is None:
         raise ValueError(
             "A hurdle model does not contain the plain count model. Test a CountGLMRegressor, or use compare_models."
         )
-    constant = len(matrices) == 1 or (matrices[1].width == 1 and matrices[1].has_intercept)
+    constant = "zero" not in fit.layout or (matrices[1].width == 1 and matrices[1].has_intercept)
     if method == "mixture" and not constant:
         raise ValueError(
             "Under the null the zero part's slopes are not identified, so no mixture holds. Use method='bootstrap'."
@@ -146,18 +149,20 @@ def zero_inflation_test(
     if resample and sample_weight is not None:
         bound = bound.model.on(*repeated_rows(X, y, sample_weight))
     alternative = bound.problem
-    if len(matrices) == 1:
+    if "zero" not in fit.layout:
         rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
-        family, penalties = ZeroInflated(fit.family.has_alpha), [matrices[0].penalties, []]
-        alternative = Problem.of(family, rows, penalties, fit.n_nodes, (*fit.part_combinations, None), prior=fit.prior)
+        family, penalties = ZeroInflated(cast(Count, fit.family)), [matrices[0].penalties, []]
+        alternative = Problem.of(
+            family, rows, penalties, alternative.settings, fit.n_nodes, (*fit.coordinates.parts, None)
+        )
     resampling = (n_resamples, random_state, n_jobs) if resample else None
     # The null has no zero part to share a prior on. A constant needs none, and slopes get what the data got.
-    priors = tuple(own for own in fit.widest if not own.part) if constant else None
+    priors = tuple(prior for prior in fit.widest if prior.part == MEAN) if constant else None
     null = without_zero_part(alternative)
-    return _test("there are no structural zeros", null, alternative, fit.smoothness, priors, resampling)
+    return _test("there are no structural zeros", null, alternative, fit.log_strengths, priors, resampling)
 
 
-@numerical
+@numerics()
 def dispersion_test(
     model: Any,
     X: Any,
@@ -196,8 +201,7 @@ def dispersion_test(
     bound = _bind(model, X, y, sample_weight, method)
     if method == "bootstrap" and sample_weight is not None:
         bound = bound.model.on(*repeated_rows(X, y, sample_weight))
-    family: Any = bound.problem.family
-    null, alternative = (replace(bound.problem, family=replace(family, has_alpha=own)) for own in (False, True))
+    null, alternative = (replace(bound.problem, family=family) for family in bound.problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
     fit = bound.model.fit
-    return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.smoothness, fit.widest, resampling)
+    return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.log_strengths, fit.widest, resampling)

@@ -13,10 +13,11 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from skzinb._analysis.binding import Model, numerical, refitted
-from skzinb._analysis.scorers import mean_deviance, mean_loglik
+from skzinb._analysis.binding import Model, refitted
 from skzinb._core import Array
+from skzinb._core.threads import numerics
 from skzinb._report.summary import SideBySide
+from skzinb._report.writing import summarise
 
 
 def named_models(models: Any) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def named_models(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     models = list(models) if isinstance(models, list | tuple) else [models]
-    titles = [Model.of(model, varying=True).estimator._title for model in models]
+    titles = [Model.of(model, varying=True).fitted.title for model in models]
     return {
         title + f" ({titles[: i + 1].count(title)})" * (titles.count(title) > 1): model
         for i, (title, model) in enumerate(zip(titles, models, strict=True))
@@ -49,7 +50,10 @@ def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95
         It prints as text and HTML, and has ``to_markdown``, ``to_latex`` and a tidy ``table``.
     """
     return SideBySide(
-        {name: Model.of(own, varying=True).summary(level, exponentiate) for name, own in named_models(models).items()}
+        {
+            name: summarise(Model.of(one, varying=True).named, level, exponentiate)
+            for name, one in named_models(models).items()
+        }
     )
 
 
@@ -61,18 +65,20 @@ def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
     return model
 
 
-@numerical
+@numerics()
 def _held_out(model: Any, data: tuple[Any, Any, Any], train: Array, test: Array) -> Array:
     """Return the summed log-likelihood and deviance of one fold."""
-    fitted = Model.of(refitted(model, *(None if own is None else _safe_indexing(own, train) for own in data)))
-    bound = fitted.on(*(None if own is None else _safe_indexing(own, test) for own in data))
+    trained = Model.of(refitted(model, *(None if rows is None else _safe_indexing(rows, train) for rows in data)))
+    bound = trained.on(*(None if rows is None else _safe_indexing(rows, test) for rows in data))
     block = bound.block
-    count = block.frequency if fitted.fit.family.has_scale else block.weights
-    loglik = np.nan if np.isnan(fitted.fit.loglik) else mean_loglik(bound) * block.filled(count).sum()
-    return np.array([loglik, mean_deviance(bound) * block.filled(block.weights).sum()])
+    count = block.frequency if trained.fit.family.scale.estimated else block.weights
+    loglik = (
+        np.nan if np.isnan(trained.fit.loglik) else trained.fitted.mean_loglik(bound.seen) * block.filled(count).sum()
+    )
+    return np.array([loglik, trained.fitted.mean_deviance(bound.seen) * block.filled(block.weights).sum()])
 
 
-@numerical
+@numerics()
 def compare_models(
     models: Any,
     X: Any,
@@ -117,20 +123,15 @@ def compare_models(
         models = [_ensure_fitted(model, X, y, sample_weight) for model in models]
     models, rows = named_models(models), {}
     bounds = {name: Model.of(model).on_training_rows(X, y, sample_weight) for name, model in models.items()}
-    discrete = {own.model.fit.family.is_count or not own.model.fit.family.has_scale for own in bounds.values()}
+    discrete = {bound.model.fit.family.support.discrete for bound in bounds.values()}
     if len(discrete) > 1:
         raise ValueError("A density and a probability are on different scales, so these likelihoods do not compare.")
     for name, bound in bounds.items():
-        estimator, block = bound.model.estimator, bound.block
-        rows[name] = {"loglik": estimator.loglik_, "df": estimator.df_, "aic": estimator.aic_, "bic": estimator.bic_}
+        fitted, fit, block = bound.model.fitted, bound.model.fit, bound.block
+        rows[name] = {"loglik": fit.loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
         rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
-        expected = (
-            estimator._prediction(bound.seen.table, block).zero_probability()
-            if True in discrete
-            else np.zeros(block.n_rows)
-        )
+        expected = bound.prediction().zero_probability() if True in discrete else np.zeros(block.n_rows)
         rows[name]["expected_zeros"] = block.total(expected[None])[0]
-        fit = bound.model.fit
         rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
         units = block.groups if block.clusters is None else block.clusters
         if groups is None and units is not None:

@@ -10,17 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from skzinb._analysis.binding import Model, numerical, repeated_rows
+from skzinb._analysis.binding import Model, repeated_rows
 from skzinb._analysis.curves import CurveRows
 from skzinb._analysis.null_models import Bootstrap, Parametric, Relabel, Scheme
 from skzinb._analysis.reselection import Reselection
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array
+from skzinb._core.information import Information
 from skzinb._core.options import check_choice, listing
-from skzinb._report.covariance import sandwich
+from skzinb._core.threads import numerics
+from skzinb._model.covariance import model_covariance
 from skzinb._report.sampling import in_batches
-from skzinb._solver.problem import Problem
-from skzinb._solver.refit import Refits, constrained, refit, to_working
+from skzinb._report.sandwich import sandwich
+from skzinb._solver.problem.problem import Problem
+from skzinb._solver.record.fit import Fit
+from skzinb._solver.record.recording import with_statistics
+from skzinb._solver.refitting.refit import constrained, refit
 
 _GRID_POINTS = 101
 # A ridge worth this much of one observation keeps the resamples' start off a boundary.
@@ -69,40 +74,40 @@ class Measure:
     weights: Array | None
     studentize: bool
     sandwich_kind: str | None
-    estimated_scale: bool
+    model_kind: str
     correction: Any = 1.0
     centre: Any = 0.0
 
-    def errors(self, refits: Refits) -> Array:
-        def variances(covariances: Array) -> Array:
-            return np.vecdot(self.loadings @ (self.directions @ covariances @ self.directions.T), self.loadings)
+    def errors(self, stack: Problem, refits: Fit) -> Array:
+        def variances(covariance: Information) -> Array:
+            return np.vecdot(self.loadings @ (self.directions @ covariance.times(self.directions.T)), self.loadings)
 
-        covariances = refits.bread * (refits.pearson_scale[:, None, None] if self.estimated_scale else 1)
-        out = variances(covariances + (0 if refits.smoothing_covariance is None else refits.smoothing_covariance))
+        refits = with_statistics(stack, refits) if self.model_kind == "quasi" else refits
+        out = variances(model_covariance(refits, self.model_kind).inner)
         if self.sandwich_kind is not None:
+            robust = refits.bread.as_dense().scaled(1.0)
             for i in np.flatnonzero(refits.converged).tolist():
-                covariances[i] = sandwich(
-                    refits.problem, refits.maxima.reference.params[i], refits.bread[i], self.sandwich_kind, 0, owner=i
-                )[0]
+                found = sandwich(stack, refits.reference[i], refits.bread.take(i), self.sandwich_kind, 0, member=i)[0]
+                robust.put(i, found.as_dense())
             # Where a curve diverges the scores vanish too, and the sandwich would look precise.
-            out = np.maximum(variances(covariances), 1e-2 * out)
-        return np.sqrt(out + (refits.shifts @ self.directions.T @ self.loadings.T) ** 2) * self.correction
+            out = np.maximum(variances(refits.widened(robust)), 1e-2 * out)
+        return np.sqrt(out) * self.correction
 
-    def __call__(self, refits: Refits) -> Array:
+    def __call__(self, stack: Problem, refits: Fit) -> Array:
         gaps = (refits.working - self.centre) @ self.directions.T @ self.loadings.T
         if self.studentize:
-            errors = self.errors(refits)
+            errors = self.errors(stack, refits)
             gaps = np.where(errors > 0, gaps / errors, 0)
         return np.abs(gaps).max(axis=1) if self.weights is None else np.sqrt(gaps**2 @ self.weights)
 
 
 def _measure(
     model: Model, problem: Problem, hypothesis: Hypothesis, statistic: str, studentize: bool
-) -> tuple[Measure, Refits]:
+) -> tuple[Measure, Fit]:
     """Return a candidate's measure, and its fit to the data in the form of a refit."""
-    fit, covariance, contrasts = model.fit, model.result.covariance, hypothesis.contrasts(model)
-    size = np.sqrt(problem.likelihood.metric.diagonal())
-    left, singular, right = np.linalg.svd(to_working(problem, contrasts) / size, full_matrices=False)
+    fit, covariance, contrasts = model.fit, model.fitted.covariance, hypothesis.contrasts(model)
+    size = np.sqrt(problem.metric.diagonal())
+    left, singular, right = np.linalg.svd(fit.coordinates.to_working(contrasts) / size, full_matrices=False)
     rank = np.count_nonzero(singular > 1e-10 * singular[0])
     kind = covariance.kind
     measure = Measure(
@@ -111,13 +116,13 @@ def _measure(
         weights=hypothesis.weights if statistic == "l2" else None,
         studentize=studentize,
         sandwich_kind="cluster" if kind == "cluster" else "HC0" if kind.startswith("HC") else None,
-        estimated_scale=fit.family.has_scale or kind == "quasi",
+        model_kind="quasi" if kind == "quasi" else "model",
     )
-    own = refit(problem, fit, tolerance=1e-7)
+    refitted = refit(problem, fit, tolerance=1e-7)
     if kind != "model" and studentize:
-        ratio = covariance.std_errors(contrasts) / measure.errors(own)[0]
+        ratio = covariance.std_errors(contrasts) / measure.errors(problem, refitted)[0]
         measure.correction = np.where(fit.determines(contrasts) & (ratio > 0), ratio, 1)
-    return measure, own
+    return measure, refitted
 
 
 def _start(hypothesis: Hypothesis | None, model: Model, problem: Problem) -> Array | None:
@@ -155,22 +160,22 @@ def _choose_curves(
 
 def _check_method(model: Model, method: str, n_parts: int) -> str:
     check_choice("method", method, ("auto", "parametric", "relabel", "bootstrap"))
-    estimator = model.estimator
+    kind, roles = model.fitted.covariance.kind, model.fitted.reader.roles
     if method == "auto":
-        return "parametric" if estimator.cov_type == "model" else "bootstrap"
-    if method == "parametric" and estimator.cov_type != "model":
+        return "parametric" if kind == "model" else "bootstrap"
+    if method == "parametric" and kind != "model":
         raise ValueError(
-            f"method='parametric' trusts the model's variance and independence, which cov_type={estimator.cov_type!r} "
+            f"method='parametric' trusts the model's variance and independence, which cov_type={kind!r} "
             "does not. Use method='bootstrap'."
         )
-    if method == "relabel" and (model.fit.n_nodes or estimator.cluster is not None or estimator.strata is not None):
+    if method == "relabel" and (model.fit.n_nodes or roles.cluster is not None or roles.strata is not None):
         raise ValueError("method='relabel' would break up clusters, strata or groups. Leave method='auto'.")
     if method == "relabel" and n_parts > 1:
         raise ValueError("Relabelling groups cannot make the curves of two parts equal. Use method='parametric'.")
     return method
 
 
-@numerical
+@numerics()
 def curve_equality_test(
     model: Any,
     X: Any,
@@ -255,22 +260,22 @@ def curve_equality_test(
 
     scheme: Scheme
     if method == "bootstrap":
-        scheme = Bootstrap(bound.block, unwrapped.estimator.cov_type == "survey" or bound.block.clusters is not None)
+        scheme = Bootstrap(
+            bound.block, unwrapped.fitted.covariance.kind == "survey" or bound.block.clusters is not None
+        )
     else:
         null = constrained(bound.problem, fit, contrasts)
         if method == "parametric":
-            scheme = Parametric(
-                fit.family, bound.block, null.params[0], null.pearson_scale[0] if fit.family.has_scale else 1
-            )
+            scheme = Parametric(fit.family, fit.layout, bound.block, null.params[0], null.scale)
         else:
             scheme = Relabel(bound, X, y, maker.by or "", [level for _, level in curves], curves[0][0], null.params[0])
     selection = Reselection(unwrapped, X, y, scheme, partial(_start, None if scheme.centred else hypothesis), cv_groups)
     measures = []
     for candidate, problem in zip(selection.models, selection.problems, strict=True):
-        measure, own = _measure(candidate, problem, hypothesis, statistic, studentize)
+        measure, refitted = _measure(candidate, problem, hypothesis, statistic, studentize)
         if candidate is unwrapped:
-            observed = measure(own)[0]
-        measure.centre = own.working if scheme.centred else 0.0
+            observed = measure(problem, refitted)[0]
+        measure.centre = refitted.working if scheme.centred else 0.0
         measures.append(measure)
 
     cells = bound.block.n_rows * scheme.copies + max(problem.width for problem in selection.problems) ** 2

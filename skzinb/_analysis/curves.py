@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from skzinb._analysis.binding import Model, numerical
+from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
-from skzinb._core import Array
+from skzinb._core import Array, thresholds
 from skzinb._core.options import check_choice, check_level, check_whole
-from skzinb._estimators.varying import VaryingCoefficientRegressor
+from skzinb._core.threads import numerics
 from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Spline
-from skzinb._report.covariance import Covariance
+from skzinb._features.table import Table
+from skzinb._model.covariance import Covariance
+from skzinb._model.varying import VaryingModel
 
 _BAND_DRAWS = 20_000
 
@@ -44,7 +46,10 @@ class CurveRows:
         return self.values if self.by is None else self.values[self.scenarios.member(self.by, level)]
 
     def common_range(self, levels: Sequence[Any]) -> tuple[float, float]:
-        low, high = max(self.observed(own).min() for own in levels), min(self.observed(own).max() for own in levels)
+        low, high = (
+            max(self.observed(group).min() for group in levels),
+            min(self.observed(group).max() for group in levels),
+        )
         if not low < high:
             raise ValueError(f"The groups {list(levels)} share no range of {self.variable!r} to compare them on.")
         return low, high
@@ -56,7 +61,9 @@ class CurveRows:
             changes = self.at | {self.variable: grid} | ({} if self.by is None else {self.by: level})
             self._frames[key] = self.scenarios.typical(len(grid), changes)
         out = np.zeros((len(grid), len(model.fit.params)))
-        out[:, model.fit.spans[part]] = model.result.matrices[part].build(model.table(self._frames[key])).toarray()
+        out[:, model.fit.layout.spans[part]] = (
+            model.fitted.matrices[part].build(model.table(self._frames[key])).toarray()
+        )
         return out
 
 
@@ -81,7 +88,7 @@ def _grid(grid: Any, low: float, high: float) -> Array:
 def _band_multiplier(covariance: Covariance, rows: Array, errors: Array, level: float) -> float:
     """Return the quantile of the largest standardised error along the curve, by a seeded simulation."""
     varying = errors > 1e-12 * np.nanmax(errors, initial=0)
-    standard = (rows[varying] / errors[varying, None])[:: max(1, len(rows) // 200)]
+    standard = (rows[varying] / errors[varying, None])[:: max(1, len(rows) // thresholds.BAND_POINTS)]
     if not len(standard):
         return covariance.critical(level)
     values, vectors = np.linalg.eigh(covariance.of(standard))
@@ -113,7 +120,7 @@ def _transformed(columns: dict[str, Array], inverse: Any) -> dict[str, Array]:
     return out
 
 
-@numerical
+@numerics()
 def curve(
     model: Any,
     X: Any,
@@ -167,32 +174,32 @@ def curve(
     check_choice("scale", scale, ("link", "response"))
     check_level(level)
     unwrapped = Model.of(model, varying=True)
-    if isinstance(unwrapped.estimator, VaryingCoefficientRegressor):
+    if isinstance(unwrapped.fitted, VaryingModel):
         if by is not None or difference or at or part != "mean":
             raise ValueError("Coefficient functions take no by, difference, at or part.")
-        return _coefficient_functions(unwrapped, X, variable, grid, level)
+        return _coefficient_functions(unwrapped.fitted, unwrapped.table(X), variable, grid, level)
     index, fit = unwrapped.part_index(part), unwrapped.fit
     maker = CurveRows(unwrapped, X, variable, by, at, index)
     levels = maker.levels
     if difference is False:
-        groups = [[own] for own in levels]
+        groups = [[group] for group in levels]
     elif len(levels) < 2 or not (difference is True or len(difference) == 2):
         raise ValueError("difference needs by=, a column with at least two groups, and is True or a pair of them.")
     else:
-        groups = [[own, levels[0]] for own in levels[1:]] if difference is True else [list(difference)]
+        groups = [[group, levels[0]] for group in levels[1:]] if difference is True else [list(difference)]
 
     def inverse(eta: Array) -> tuple[Array, Array]:
-        return fit.family.inverse_link(eta, index) if difference is False else (np.exp(eta), np.exp(eta))
+        return fit.layout.parts[index].link.jet(eta)[:2] if difference is False else (np.exp(eta), np.exp(eta))
 
-    if difference is not False and scale == "response" and fit.family.ratio_names is None:
+    if difference is not False and scale == "response" and fit.layout.parts[index].ratio is None:
         raise ValueError(f"A difference is no log ratio in this model ({fit.family.title}). Use scale='link'.")
     frames = []
     for group in groups:
-        own = maker.observed(group[0])
-        points = _grid(grid, *(maker.common_range(group) if len(group) > 1 else (own.min(), own.max())))
+        values = maker.observed(group[0])
+        points = _grid(grid, *(maker.common_range(group) if len(group) > 1 else (values.min(), values.max())))
         rows = maker.rows(unwrapped, index, group[0], points)
         rows = rows - maker.rows(unwrapped, index, group[1], points) if len(group) > 1 else rows
-        columns = _columns(rows, fit.params, unwrapped.result.covariance, fit.determines(rows), level)
+        columns = _columns(rows, fit.params, unwrapped.fitted.covariance, fit.determines(rows), level)
         label = group[0] if len(group) == 1 else (" minus " if scale == "link" else " / ").join(map(str, group))
         keys = {maker.variable: points} | ({} if maker.by is None else {maker.by: label})
         if clash := keys.keys() & columns.keys():
@@ -201,15 +208,14 @@ def curve(
     return pd.concat(frames, ignore_index=True)
 
 
-def _coefficient_functions(model: Model, X: Any, variable: Any, grid: Any, level: float) -> pd.DataFrame:
-    estimator, table = model.estimator, model.table(X)
+def _coefficient_functions(model: VaryingModel, table: Table, variable: Any, grid: Any, level: float) -> pd.DataFrame:
     name = table.resolve(variable)
-    if name != estimator._reader.time:
-        raise ValueError(f"The coefficient functions vary with {estimator._reader.time!r}, not with {name!r}.")
+    if name != model.reader.time:
+        raise ValueError(f"The coefficient functions vary with {model.reader.time!r}, not with {name!r}.")
     points = _grid(grid, table.numbers(name).min(), table.numbers(name).max())
-    params, covariance, known = estimator._params, estimator._covariance, np.ones(len(points), bool)
+    params, covariance, known = model.fit.params, model.covariance, np.ones(len(points), bool)
     frames = [
         pd.DataFrame({name: points, "term": term} | _columns(rows, params, covariance, known, level))
-        for term, rows in estimator._reader.function_rows(points).items()
+        for term, rows in model.reader.function_rows(points).items()
     ]
     return pd.concat(frames, ignore_index=True)

@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from skzinb._analysis.binding import Bound, Model, numerical
+from skzinb._analysis.binding import Bound, Model
 from skzinb._core import Array
 from skzinb._core.options import check_choice
-from skzinb._estimators.prediction import Prediction
-from skzinb._estimators.varying import VaryingCoefficientRegressor
-from skzinb._families.distributions import log_probability
-from skzinb._features.vectors import read_vector
-from skzinb._report.frames import number_frame
-from skzinb._solver.rows import Block
-from skzinb._solver.scores import RowScores, expected_bread
+from skzinb._core.threads import numerics
+from skzinb._families.discrete import log_probability
+from skzinb._model.prediction import Prediction
+from skzinb._solver.likelihood.rows import Block
+from skzinb._solver.record.scores import RowScores, expected_bread
 
 _KINDS = ("response", "pearson", "deviance", "standardized", "standardized_pearson", "quantile")
 
@@ -32,7 +30,7 @@ def _influence(bound: Bound) -> Array:
 
     def measure(block: Block) -> list[Array]:
         forms = rows.forms(block, bread)
-        leverages = [np.where(own > 1 - 1e-10, 1, own) for own in rows.leverages(block, forms)]
+        leverages = [np.where(h > 1 - 1e-10, 1, h) for h in rows.leverages(block, forms)]
         shifts = [np.where(h < 1, score / (1 - h), np.nan) for score, h in zip(rows.of(block), leverages, strict=False)]
         distance = sum(shifts[i] * shifts[j] * form * (1 + (i != j)) for (i, j), form in forms.items())
         return [np.array([distance / (fit.scale * fit.df_coefficients), *leverages])]
@@ -45,12 +43,12 @@ def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *,
     share = rng.random(len(y)) if discrete else 0.0
     log_mass = log_probability(distribution, y)
     tails = []
-    for tail, step, own in ((distribution.cdf(y - discrete), -1, share), (distribution.sf(y), 1, discrete - share)):
+    for tail, step, of_mass in ((distribution.cdf(y - discrete), -1, share), (distribution.sf(y), 1, discrete - share)):
         # Where a tail underflows, its terms fall off geometrically.
         gap = 1.0 if discrete else 1e-6 * np.abs(y)
         fall = np.minimum(log_probability(distribution, y + step * gap) - log_mass, -1e-300)
         beyond = np.where(tail > 1e-290, np.log(tail), log_mass + np.log(gap) + fall - np.log(-np.expm1(fall)))
-        tails.append(np.logaddexp(beyond, log_mass + np.log(own)))
+        tails.append(np.logaddexp(beyond, log_mass + np.log(of_mass)))
     lower, upper = np.maximum(tails, -1e300)
     return np.where(lower < upper, special.ndtri_exp(lower.clip(max=0)), -special.ndtri_exp(upper.clip(max=0)))
 
@@ -61,16 +59,16 @@ def _residuals(kind: str, prediction: Prediction) -> Array:
     if kind == "response":
         return values
     if not kind.endswith("pearson"):
-        deviance = family.unit_deviance(block.y[0], prediction.eta, prediction.alpha, block.trials)
+        deviance = family.unit_deviance(block.y[0], prediction.predictors, block.trials)
         return np.sign(values) * np.sqrt(deviance * weights)
     if prediction.fit.n_nodes:
         variance = prediction.distribution().var()
     else:
-        variance = family.variance(prediction.eta, mean, prediction.alpha, block.trials)
+        variance = family.variance(prediction.predictors, mean, block.trials)
     return np.where(np.abs(values) > 1e-300, values * np.sqrt(weights / variance), 0)
 
 
-@numerical
+@numerics()
 def residuals(
     model: Any, X: Any, y: Any, *, kind: str = "deviance", random_state: Any = None, sample_weight: Any = None
 ) -> pd.Series:
@@ -100,16 +98,14 @@ def residuals(
     check_choice("kind", kind, _KINDS)
     unwrapped = Model.of(model, varying=kind == "response")
     index = X.index if isinstance(X, pd.DataFrame) else None
-    if isinstance(unwrapped.estimator, VaryingCoefficientRegressor):
-        return pd.Series(read_vector(y, "y", unwrapped.table(X)) - model.predict(X), index, name=kind)
     standardized = kind.startswith("standardized")
     bound = (unwrapped.on_training_rows if standardized else unwrapped.on)(X, y, sample_weight)
     family, observed = unwrapped.fit.family, bound.seen.y
     if kind == "quantile":
-        discrete = family.is_count or not family.has_scale
+        discrete = family.support.discrete
         if discrete and (observed != observed.round()).any():
             raise ValueError("Quantile residuals need whole counts, and y has fractions. Use kind='pearson'.")
-        distribution = unwrapped.estimator._prediction(bound.seen.table, bound.unchecked).distribution()
+        distribution = bound.prediction().distribution()
         values = quantile_residuals(distribution, observed, np.random.default_rng(random_state), discrete=discrete)
     else:
         values = bound.row_wise(partial(_residuals, kind))
@@ -119,7 +115,7 @@ def residuals(
     return pd.Series(bound.spread_out(values), index, name=kind, copy=False)
 
 
-@numerical
+@numerics()
 def influence(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.DataFrame:
     """Measure how much each row moves the fit.
 
@@ -140,7 +136,9 @@ def influence(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.Da
     """
     unwrapped = Model.of(model)
     bound = unwrapped.on_training_rows(X, y, sample_weight)
-    distance, leverage, *zero_leverage = _influence(bound)
-    columns = *bound.row_wise(lambda own: (own.mean(), own.eta[0])), leverage, distance, *zero_leverage
-    names = ("fitted", "linear_predictor", "leverage", "cooks_distance", "zero_leverage")[: len(columns)]
-    return number_frame(list(map(bound.spread_out, columns)), names, X.index if isinstance(X, pd.DataFrame) else None)
+    distance, leverage, *other_leverages = _influence(bound)
+    columns = *bound.row_wise(lambda rows: (rows.mean(), rows.eta[0])), leverage, distance, *other_leverages
+    names = ["fitted", "linear_predictor", "leverage", "cooks_distance"]
+    names += [f"{part.name}_leverage" for part in unwrapped.fit.layout.parts[1:]]
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    return pd.DataFrame(dict(zip(names, map(bound.spread_out, columns), strict=True)), index)

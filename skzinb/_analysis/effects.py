@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from skzinb._analysis.binding import Model, numerical
+from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_level
-from skzinb._estimators.prediction import Prediction
-from skzinb._estimators.reading import Roles
-from skzinb._estimators.varying import VaryingCoefficientRegressor
+from skzinb._core.threads import numerics
+from skzinb._families.support import REAL
 from skzinb._features.expressions import columns_in
 from skzinb._features.factors import Category
-from skzinb._features.transformer import SplineFeatures
 from skzinb._features.vectors import read_frequency
+from skzinb._model.covariance import p_values
+from skzinb._model.prediction import Prediction
 from skzinb._report.bootstrap import bootstrap_draws
 from skzinb.exceptions import ResamplingWarning, _warn
 
@@ -54,30 +54,24 @@ class _Averager:
 
     def __call__(self, frame: Any, weights: Array) -> tuple[Array, Array]:
         """Return one average for each row of ``weights``, and its gradient or draws."""
-        estimator, table = self.model.estimator, self.model.table(frame)
-        if isinstance(estimator, VaryingCoefficientRegressor):
-            gradient = estimator._reader.design(table).transpose_dot(weights)
-            return gradient @ estimator._params, gradient
-        # With a random intercept the effect is that on the population, averaged over the groups.
-        block = replace(estimator._reader.new_rows(table), groups=None)
-        prediction = estimator._prediction(table, block)
+        # With random effects the average is that of the population, over all its groups.
+        block = self.model.fitted.reader.for_population().new_rows(self.model.table(frame))
+        prediction = self.model.fitted.prediction(block)
         value = weights @ self.quantity(prediction)
         if self.draws is not None:
-            return value, np.array(
-                [weights @ self.quantity(Prediction.of(self.model.fit, block, own)) for own in self.draws]
-            ).T
-        slopes = prediction.sensitivities(self.quantity)
-        parts = [design.transpose_dot(weights * own) for design, own in zip(block.designs, slopes, strict=False)]
-        return value, np.column_stack([*parts, *(weights @ own for own in slopes[len(parts) :])])
+            resampled = (self.quantity(Prediction.of(self.model.fit, block, params)) for params in self.draws)
+            return value, np.array([weights @ values for values in resampled]).T
+        derivatives = prediction.sensitivities(self.quantity)
+        parts = [design.transpose_dot(weights * rows) for design, rows in zip(block.designs, derivatives, strict=False)]
+        return value, np.column_stack([*parts, *(weights @ rows for rows in derivatives[len(parts) :])])
 
 
 def _model_variables(model: Model, scenarios: Scenarios) -> tuple[list[str], set[str]]:
     """Return the columns of X that are predictors, and those of them that a formula makes categories."""
-    first = model.steps[0] if model.steps else model.estimator
-    if model.steps and not isinstance(first, SplineFeatures):
-        roles = {getattr(model.estimator, field.name, None) for field in fields(Roles)}
+    if (first := model.first_reader) is None:
+        roles = set(vars(model.fitted.reader.roles).values())
         return [name for name in scenarios.names if name not in roles], set()
-    factors = [factor for matrix in first._matrices() for term in matrix.terms for factor in term.factors]
+    factors = [factor for matrix in first.matrices for term in matrix.terms for factor in term.factors]
     names = list(dict.fromkeys(name for factor in factors for name in columns_in(factor.node)))
     return names, {getattr(factor.node, "id", "") for factor in factors if isinstance(factor, Category)}
 
@@ -96,8 +90,8 @@ def _contrasts(
         if effect == "slope":
             raise ValueError(f"{name!r} has levels, so no slope. Use effect='difference' or 'ratio'.")
         first, *others = levels if ends is None else ends
-        own = "difference" if effect == "auto" else effect
-        yield from (_Contrast(name, f"{level} {sign} {first}", own, {name: level}, {name: first}) for level in others)
+        kind = "difference" if effect == "auto" else effect
+        yield from (_Contrast(name, f"{level} {sign} {first}", kind, {name: level}, {name: first}) for level in others)
     elif effect in ("difference", "ratio"):
         yield _Contrast(name, f"(x + 1) {sign} x", effect, {name: base + 1}, {name: base})
     else:
@@ -105,11 +99,11 @@ def _contrasts(
         low, high = np.minimum(values.min(), base), np.maximum(values.max(), base)
         step = 1e-5 * (values.std() or np.abs(values).max() or 1)
         # One-sided at the ends of the range, beyond which a spline is flat.
-        up, down = (np.where(low < high, np.clip(base + own, low, high), base + own) for own in (step, -step))
+        up, down = (np.where(low < high, np.clip(base + move, low, high), base + move) for move in (step, -step))
         yield _Contrast(name, "slope", "slope", {name: up}, {name: down}, up - down)
 
 
-@numerical
+@numerics()
 def marginal_effects(
     model: Any,
     X: Any,
@@ -178,8 +172,7 @@ def marginal_effects(
     check_choice("method", method, ("delta", "bootstrap"))
     check_level(level)
     unwrapped = Model.of(model, varying=(outcome, method) == ("mean", "delta"))
-    family = None if isinstance(unwrapped.estimator, VaryingCoefficientRegressor) else unwrapped.fit.family
-    if outcome == "zero" and family is not None and family.has_scale:
+    if outcome == "zero" and not (family := unwrapped.fit.family).needs_whole_numbers:
         raise ValueError(f"This model ({family.title}) gives no probability of a zero.")
     draws = (
         _draws(unwrapped, X, y, sample_weight, (n_resamples, random_state, n_jobs)) if method == "bootstrap" else None
@@ -196,11 +189,11 @@ def marginal_effects(
         weights = np.eye(len(groups))
     else:
         weights = np.array(
-            [np.ones(table.n_rows) if by is None else scenarios.member(by, own) for own in groups], float
+            [np.ones(table.n_rows) if by is None else scenarios.member(by, group) for group in groups], float
         )
-        prior = None if family is None else unwrapped.estimator._reader.roles.amounts("weights", unwrapped.table(X))
-        for own in (read_frequency(sample_weight, table), prior):
-            weights *= 1 if own is None else own
+        prior = unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))
+        for factor in (read_frequency(sample_weight, table), prior):
+            weights *= 1 if factor is None else factor
         weights /= weights.sum(axis=1, keepdims=True)
 
     predictors, categories = _model_variables(unwrapped, scenarios)
@@ -225,8 +218,8 @@ def marginal_effects(
             )
             contrasts += _contrasts(scenarios, name, ends, effect, categorical, base)
         for contrast in contrasts:
-            scenes = [own for own in (contrast.after, contrast.before) if own is not None]
-            averages = [averager(rows.observed(fixed | own), weights / contrast.divisor) for own in scenes]
+            scenes = [scene for scene in (contrast.after, contrast.before) if scene is not None]
+            averages = [averager(rows.observed(fixed | scene), weights / contrast.divisor) for scene in scenes]
             columns = _summarise(unwrapped, contrast.effect, outcome, averages, level, bootstrap=draws is not None)
             keys = {name: [value] * len(groups) for name, value in fixed.items()} | ({} if by is None else {by: groups})
             out.append(pd.DataFrame(keys | {"variable": contrast.variable, "contrast": contrast.label} | columns))
@@ -237,7 +230,7 @@ def _draws(model: Model, X: Any, y: Any, sample_weight: Any, resampling: tuple[i
     if y is None:
         raise ValueError("method='bootstrap' refits the model, so it needs y as well as the training X.")
     problem = model.on_training_rows(X, y, sample_weight).problem
-    draws, lost = bootstrap_draws(problem, model.fit, *resampling, survey=model.estimator.cov_type == "survey")
+    draws, lost = bootstrap_draws(problem, model.fit, *resampling, survey=model.fitted.covariance.kind == "survey")
     if (failed := lost.all(axis=1)).any():
         _warn(f"{failed.sum()} of {len(draws)} refits failed; the intervals come from the rest.", ResamplingWarning)
     return draws[~failed]
@@ -247,8 +240,7 @@ def _summarise(
     model: Model, effect: str, outcome: str, averages: list[tuple[Array, Array]], level: float, *, bootstrap: bool
 ) -> dict[str, Array]:
     """Combine the scenarios' averages, and add the uncertainty."""
-    varying = isinstance(model.estimator, VaryingCoefficientRegressor)
-    covariance = model.estimator._covariance if varying else model.result.covariance
+    covariance, support = model.fitted.covariance, model.fit.family.support
     estimate, spread = averages[0]
     if effect == "ratio":
         base, other = averages[1]
@@ -259,25 +251,20 @@ def _summarise(
     if bootstrap:
         errors = spread.std(axis=1, ddof=1)
     else:
-        errors = np.where(
-            varying or model.fit.determines(spread, tolerance=1e-4), covariance.std_errors(spread), np.nan
-        )
+        errors = np.where(model.fit.determines(spread, tolerance=1e-4), covariance.std_errors(spread), np.nan)
 
     # The scale on which an interval is symmetric, with its inverse and the slope of the estimate on it.
     inverse: Callable[[Array], Array]
     centre, inverse, slope = estimate, np.positive, np.ones_like(estimate)
-    if effect == "prediction" and (outcome == "zero" or (not varying and _is_probability(model))):
+    if effect == "prediction" and (outcome == "zero" or (support.bounded and model.fitted.reader.roles.trials is None)):
         centre, inverse, slope = special.logit(estimate), special.expit, estimate * (1 - estimate)
-    elif effect == "ratio" or (effect == "prediction" and not varying and not model.fit.family.is_least_squares):
+    elif effect == "ratio" or (effect == "prediction" and support is not REAL):
         centre, inverse, slope = np.log(estimate), np.exp, estimate
     if bootstrap:
         low, high = np.quantile(spread, [(1 - level) / 2, (1 + level) / 2], axis=1)
     else:
         low, high = inverse(centre + covariance.critical(level) * errors / slope * np.array([[-1], [1]]))
-    p_value = np.full_like(estimate, np.nan) if effect == "prediction" else covariance.p_values(centre * slope / errors)
+    p_value = (
+        np.full_like(estimate, np.nan) if effect == "prediction" else p_values(covariance.df, centre * slope / errors)
+    )
     return {"estimate": estimate, "std_error": errors, "p_value": p_value, "ci_low": low, "ci_high": high}
-
-
-def _is_probability(model: Model) -> bool:
-    family = model.fit.family
-    return not (family.is_count or family.has_scale) and model.estimator._reader.roles.trials is None

@@ -11,31 +11,34 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from skzinb._analysis.binding import Model, numerical
+from skzinb._analysis.binding import Model
 from skzinb._analysis.results import HypothesisTest
 from skzinb._core import Array
 from skzinb._core.options import check_level, suggestion
-from skzinb._families import Count
+from skzinb._core.threads import numerics
+from skzinb._families import NegativeBinomial, Poisson
+from skzinb._families.support import COUNTS
 from skzinb._features.table import Table
+from skzinb._model.covariance import model_covariance
+from skzinb._model.fitted import FittedModel
 from skzinb._report.bootstrap import bootstrap_covariance
-from skzinb._report.covariance import model_covariance, sandwich_covariance
-from skzinb._report.result import Result
+from skzinb._report.sandwich import sandwich_covariance
 from skzinb._solver import fitting
-from skzinb._solver.problem import Problem
-from skzinb._solver.profile import profile_limits
-from skzinb._solver.rows import LocalRows
+from skzinb._solver.likelihood.rows import LocalRows
+from skzinb._solver.problem.problem import Problem, Settings
+from skzinb._solver.refitting.profile import profile_limits
 from skzinb.exceptions import ConvergenceWarning, _warn
 
 
 def likelihood_scale(model: Model, purpose: str, instead: str) -> float:
     """Return what divides a deviance, refusing a covariance that distrusts the likelihood."""
-    kind = model.result.covariance.kind
+    kind = model.fitted.covariance.kind
     if kind not in ("model", "quasi"):
         raise ValueError(f"{purpose} trusts the likelihood, which cov_type={kind!r} does not. {instead}")
     return model.fit.pearson_scale if kind == "quasi" else model.fit.scale
 
 
-@numerical
+@numerics()
 def profile_intervals(
     model: Any, X: Any, y: Any, *, terms: Any = None, level: float = 0.95, sample_weight: Any = None
 ) -> pd.DataFrame:
@@ -63,8 +66,8 @@ def profile_intervals(
     check_level(level)
     unwrapped = Model.of(model)
     scale = likelihood_scale(unwrapped, "A profile interval", "The intervals of summary() use that covariance.")
-    result, fit = unwrapped.named_result, unwrapped.fit
-    wanted = np.arange(len(fit.params)) if terms is None else _positions(result, terms, None)
+    fitted, fit = unwrapped.named, unwrapped.fit
+    wanted = np.arange(len(fit.params)) if terms is None else _positions(fitted, terms, None)
     which = wanted[(fit.estimable | fit.at_zero)[wanted]]
     problem = unwrapped.on_training_rows(X, y, sample_weight).problem
     limits = np.full((len(fit.params), 2), np.nan)
@@ -72,43 +75,43 @@ def profile_intervals(
         limits[which] = profile_limits(problem, fit, which, scale * special.chdtri(1, 1 - level) / 2)
         if failed := np.isnan(limits[which]).sum():
             _warn(f"The profile did not converge for {failed} of the limits, which are NaN.", ConvergenceWarning)
-    columns: dict[str, Any] = dict(zip(("part", "term"), result.labels, strict=True))
-    columns |= {"estimate": result.estimates, "ci_low": limits[:, 0], "ci_high": limits[:, 1]}
+    columns: dict[str, Any] = dict(zip(("part", "term"), fitted.labels, strict=True))
+    columns |= {"estimate": fitted.estimates, "ci_low": limits[:, 0], "ci_high": limits[:, 1]}
     return pd.DataFrame(columns).iloc[wanted].reset_index(drop=True)
 
 
-def _named(result: Result, name: str, part: str | None) -> list[int]:
+def _named(fitted: FittedModel, name: str, part: str | None) -> list[int]:
     """Return the places of the coefficients or whole terms of this name; failing that, whatever its spaces."""
-    (parts, labels), terms = result.labels, result.terms
+    (parts, labels), terms = fitted.labels, fitted.terms
     for spelling in (str, lambda text: text.replace(" ", "")):
         wanted = spelling(name)
         found = [j for j, label in enumerate(map(spelling, labels)) if label == wanted and part in (None, parts[j])]
-        for own, term, columns in terms:
-            if spelling(term.name) == wanted and part in (None, own):
+        for its_part, term, columns in terms:
+            if spelling(term.name) == wanted and part in (None, its_part):
                 found += range(columns.start, columns.stop)
         if found:
             break
     return found
 
 
-def _positions(result: Result, names: Any, part: str | None) -> Array:
+def _positions(fitted: FittedModel, names: Any, part: str | None) -> Array:
     out = set()
     for name in [names] if isinstance(names, str) else names:
-        if not (found := _named(result, name, part)):
-            known = [*zip(*result.labels, strict=True), *((own, term.name) for own, term, _ in result.terms)]
-            choices = dict.fromkeys(label for own, label in known if part in (None, own))
+        if not (found := _named(fitted, name, part)):
+            known = [*zip(*fitted.labels, strict=True), *((its_part, term.name) for its_part, term, _ in fitted.terms)]
+            choices = dict.fromkeys(label for its_part, label in known if part in (None, its_part))
             raise ValueError(f"The model has no term {name!r}. {suggestion(name, choices)}")
         out.update(found)
     return np.array(sorted(out), int)
 
 
-def _equation(text: str, result: Result, part: str) -> Array:
+def _equation(text: str, fitted: FittedModel, part: str) -> Array:
     """Read a linear equation as its coefficients, followed by minus its right-hand side."""
-    names = {f"{own}:{name}": j for j, (own, name) in enumerate(zip(*result.labels, strict=True))}
-    names |= {name: j for j, (own, name) in enumerate(zip(*result.labels, strict=True)) if own == part}
+    names = {f"{its_part}:{name}": j for j, (its_part, name) in enumerate(zip(*fitted.labels, strict=True))}
+    names |= {name: j for j, (its_part, name) in enumerate(zip(*fitted.labels, strict=True)) if its_part == part}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     masked = re.sub(rf"`?(?<![\w.])({pattern})(?![\w\[])`?", lambda found: f"_{names[found[1]]}", text)
-    unit = np.eye(len(result.fit.params) + 1)
+    unit = np.eye(len(fitted.fit.params) + 1)
 
     def value(node: ast.expr) -> Array:
         match node:
@@ -129,14 +132,14 @@ def _equation(text: str, result: Result, part: str) -> Array:
     try:
         left, right = (value(ast.parse(side.strip(), mode="eval").body) for side in re.split("==?", masked))
     except (SyntaxError, ValueError):
-        own = [name for name in names if not name.startswith(("mean:", "zero:", "dispersion:"))]
+        plain = [name for name in names if not name.startswith(("mean:", "zero:", "dispersion:"))]
         raise ValueError(
-            f"Cannot read {text!r} as a linear equation in the coefficients. {suggestion(text, own)}"
+            f"Cannot read {text!r} as a linear equation in the coefficients. {suggestion(text, plain)}"
         ) from None
     return left - right
 
 
-@numerical
+@numerics()
 def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0.0) -> HypothesisTest:
     """Test linear hypotheses or whole terms, with the model's covariance.
 
@@ -159,26 +162,26 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         A χ² test, or an F test where the summary uses t.
     """
     unwrapped = Model.of(model)
-    result, fit = unwrapped.named_result, unwrapped.fit
+    fitted, fit = unwrapped.named, unwrapped.fit
     if part != "both":
         unwrapped.part_index(part)
     items = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
-    covariance, where = result.covariance, None if part == "both" else part
+    covariance, where = fitted.covariance, None if part == "both" else part
     method = f"Wald {'chi2' if np.isinf(covariance.df) else 'F'}, {covariance.description}"
     if not all(isinstance(item, str) for item in items):
         words, contrasts = "the given contrasts hold", np.atleast_2d(np.asarray(items, float))
-        if contrasts.shape[1] not in (len(fit.params), fit.spans[-1].stop):
+        if contrasts.shape[1] not in (len(fit.params), fit.layout.n_coefficients):
             raise ValueError(f"The matrix needs one column for each of the {len(fit.params)} rows of summary().table.")
         contrasts = np.pad(contrasts, ((0, 0), (0, len(fit.params) - contrasts.shape[1])))
     else:
-        equations = [item for item in items if "=" in item and not _named(result, item, where)]
+        equations = [item for item in items if "=" in item and not _named(fitted, item, where)]
         names = [item for item in items if item not in equations]
         words = " and ".join([*(f"{name} has no effect" for name in names), *equations])
-        words += f" ({'both parts' if part == 'both' else f'{part} part'})" * (len(fit.spans) > 1)
-        contrasts = result.zero_contrasts(_positions(result, names, where))[0]
-        rows = np.reshape([_equation(text, result, where or "mean") for text in equations], (-1, len(fit.params) + 1))
+        words += f" ({'both parts' if part == 'both' else f'{part} part'})" * (len(fit.layout.spans) > 1)
+        contrasts = fitted.zero_contrasts(_positions(fitted, names, where))[0]
+        rows = np.reshape([_equation(text, fitted, where or "mean") for text in equations], (-1, len(fit.params) + 1))
         contrasts, value = np.vstack([contrasts, rows[:, :-1]]), np.append(np.zeros(len(contrasts)), -rows[:, -1])
-    if contrasts[:, fit.spans[-1].stop :].any():
+    if contrasts[:, fit.layout.n_coefficients :].any():
         raise ValueError("A Wald test is not valid for a dispersion. Use dispersion_test or profile_intervals.")
     if not (fit.determines(contrasts) & contrasts.any(axis=1)).all():
         raise ValueError(
@@ -190,7 +193,7 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
     return HypothesisTest(words, method, statistic, pvalue, df)
 
 
-@numerical
+@numerics()
 def compare_standard_errors(
     model: Any,
     X: Any,
@@ -230,8 +233,8 @@ def compare_standard_errors(
         ``cluster``, the sandwich and the bootstraps respect it.
     """
     unwrapped = Model.of(model)
-    family, (matrix, *others) = unwrapped.fit.family, unwrapped.result.matrices
-    if not family.is_count or others or unwrapped.fit.n_nodes:
+    family, (matrix, *others) = unwrapped.fit.family, unwrapped.fitted.matrices
+    if family.support is not COUNTS or others or unwrapped.fit.n_nodes:
         raise ValueError(
             "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random_intercept."
         )
@@ -245,17 +248,17 @@ def compare_standard_errors(
         codes = codes if bound.seen.keep is None else codes[bound.seen.keep]
 
     problem = Problem.of(
-        Count(has_alpha=False),
+        Poisson(),
         LocalRows(replace(bound.block, strata=None)),
         [matrix.penalties],
-        prior=unwrapped.fit.prior,
+        Settings(unwrapped.fit.settings.prior),
     )
-    poisson, negbin = (fitting.fit(replace(problem, family=Count(has_alpha))) for has_alpha in (False, True))
+    poisson, negbin = fitting.fit(problem), fitting.fit(replace(problem, family=NegativeBinomial()))
     seeds = np.random.default_rng(random_state).spawn(2)
     within = None if codes is None else problem.on_block(replace(bound.block, strata=codes))
     covariances = {
         "poisson": model_covariance(poisson),
-        "quasi_poisson": model_covariance(poisson, "quasi", poisson.pearson_scale),
+        "quasi_poisson": model_covariance(poisson, "quasi"),
         "sandwich": sandwich_covariance(problem, poisson, "HC0" if bound.block.clusters is None else "cluster"),
         "bootstrap": bootstrap_covariance(problem, poisson, n_resamples, seeds[0], n_jobs),
         "conditional_bootstrap": None
@@ -264,7 +267,9 @@ def compare_standard_errors(
         "negative_binomial": model_covariance(negbin),
     }
     columns = {
-        name: np.where(poisson.estimable, np.nan if own is None else own.std_errors()[: matrix.width], np.nan)
-        for name, own in covariances.items()
+        name: np.where(
+            poisson.estimable, np.nan if covariance is None else covariance.std_errors()[: matrix.width], np.nan
+        )
+        for name, covariance in covariances.items()
     }
     return pd.DataFrame(columns, pd.Index(unwrapped.formula_matrix(0).names, name="term"))

@@ -15,9 +15,9 @@ import numpy as np
 from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
-from skzinb._families import Family
+from skzinb._families import Family, Layout
 from skzinb._report.sampling import Resampler
-from skzinb._solver.rows import Block
+from skzinb._solver.likelihood.rows import Block
 
 
 class Scheme(ABC):
@@ -46,17 +46,21 @@ class Scheme(ABC):
 class Parametric(Scheme):
     """Simulate y from given parameters, with new random intercepts."""
 
-    def __init__(self, family: Family, block: Block, params: Array, scale: float) -> None:
-        self.family, self.trials, self.groups, self.sd = family, block.trials, block.groups, params[-1]
-        self.eta = [eta[0] for eta in block.predictors(params[None])]
-        alpha = params[sum(design.width for design in block.designs)] if family.has_alpha else 0.0
-        self.dispersion = scale / block.prior_weights if family.has_scale else alpha
+    def __init__(self, family: Family, layout: Layout, block: Block, params: Array, scale: Any = 1.0) -> None:
+        self.family, self.trials, self.groups, self.scale = (
+            family,
+            block.trials,
+            block.groups,
+            scale / block.prior_weights,
+        )
+        eta = [eta[0] for eta in block.predictors(params[None])] + layout.constant_predictors(params)
+        self.eta, self.sd = eta[: len(family.parameters)], params[layout["random"]] if "random" in layout else 0
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         mean_part, *rest = self.eta
         if self.groups is not None:
             mean_part = mean_part + rng.normal(0, self.sd, (count, self.groups.max() + 1))[:, self.groups]
-        distribution = self.family.distribution([mean_part, *rest], self.dispersion, self.trials)
+        distribution = self.family.distribution([mean_part, *rest], self.scale, self.trials)
         return {"y": distribution.rvs(size=(count, len(self.eta[0])), random_state=rng).astype(float)}
 
 
@@ -83,24 +87,24 @@ class Relabel(Scheme):
         members = np.array([scenarios.member(by, level) for level in levels])
         labels = scenarios.table.series(by).to_numpy(object)
         changed = [np.where(members.any(axis=0), np.array([level], object), labels).tolist() for level in levels]
-        self.frames = [scenarios.observed({by: own}) for own in changed]
+        self.frames = [scenarios.observed({by: column}) for column in changed]
         members = members if bound.seen.keep is None else members[:, bound.seen.keep]
         self.part, self.copies, self.tested = part, len(levels), members.sum(axis=0) > 0
         self.shares = members.sum(axis=1) / members.sum()
         # Under "parallel" the groups' levels may differ, and a row keeps its own.
         self.shifts = [np.zeros(len(self.tested))] * self.copies
         blocks = self.block(bound.model, X, y)
-        own, relabelled = (block.predictors(null_params[None])[part][0] for block in (bound.block, blocks))
-        self.shifts = list(own - relabelled.reshape(self.copies, -1))
+        original, relabelled = (block.predictors(null_params[None])[part][0] for block in (bound.block, blocks))
+        self.shifts = list(original - relabelled.reshape(self.copies, -1))
 
     def block(self, model: Model, X: Any, y: Any) -> Block:
         y, part = np.asarray(y, float), self.part
-        own, blocks = model.on(X, y).block, []
+        original, blocks = model.on(X, y).block, []
         for frame, shift in zip(self.frames, self.shifts, strict=True):
-            designs, offsets = list(own.designs), list(own.offsets)
+            designs, offsets = list(original.designs), list(original.offsets)
             designs[part] = model.on(frame, y).block.designs[part]
-            offsets[part] = shift + own.offset(part)
-            blocks.append(replace(own, designs=tuple(designs), offsets=tuple(offsets)))
+            offsets[part] = shift + original.offset(part)
+            blocks.append(replace(original, designs=tuple(designs), offsets=tuple(offsets)))
         return Block.concatenate(blocks)
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.options import public
 from skzinb._report.formats import Page, Report, Section, number
 from skzinb.exceptions import ResamplingWarning, _warn
 
 
+@public
 @dataclass(frozen=True, repr=False, eq=False)
 class HypothesisTest(Report):
     """The result of a test. It prints and exports like a summary.

@@ -13,7 +13,6 @@ from skzinb._core import Array
 from skzinb._core.options import suggestion
 from skzinb._features.levels import sort_levels
 from skzinb._features.table import Table
-from skzinb._features.transformer import SplineFeatures
 
 
 class Scenarios:
@@ -23,12 +22,8 @@ class Scenarios:
         self.table = Table(X)
         first = model.steps[0] if model.steps else model.estimator
         self.names = list(self.table.names)
-        if (
-            self.table.named
-            and hasattr(first, "feature_names_in_")
-            and (not model.steps or isinstance(first, SplineFeatures))
-        ):
-            needed = first._columns_read()
+        if self.table.named and hasattr(first, "feature_names_in_") and model.first_reader is not None:
+            needed = model.first_reader.columns_read
             self.names = [name for name in self.names if name in needed]
 
     def levels(self, name: str) -> list[Any]:
@@ -71,11 +66,11 @@ class Scenarios:
 
     def _frame(self, columns: dict[str, Any], changes: Mapping[str, Any], n_rows: int) -> Any:
         for name, value in changes.items():
-            own = self.table.series(name)
+            column = self.table.series(name)
             values = pd.Series(value if np.ndim(value) else [value] * n_rows)
             # A category keeps its dtype, which an encoder in a Pipeline may rely on.
-            fits = self.table.kind(name) == "category" and values.isin(own.cat.categories).all()
-            columns[name] = values.astype(own.dtype).array if fits else values.array
+            fits = self.table.kind(name) == "category" and values.isin(column.cat.categories).all()
+            columns[name] = values.astype(column.dtype).array if fits else values.array
         frame = pd.DataFrame({name: columns[name] for name in self.names}, pd.RangeIndex(n_rows), copy=False)
         return frame if self.table.named else frame.to_numpy()
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skzinb._analysis.binding import Bound, Model, numerical
+from skzinb._analysis.binding import Model
 from skzinb._core import Array
-from skzinb._estimators.prediction import Prediction
-from skzinb._estimators.varying import VaryingCoefficientRegressor
-from skzinb._features.sample import Sample
-from skzinb._solver.grouped import integrated_loglik
+from skzinb._core.options import public
+from skzinb._core.threads import numerics
 
 
+@public
 class InSample(BaseCrossValidator):
     """One split that trains and scores on all the rows, for choosing by AIC or BIC.
 
@@ -42,24 +40,30 @@ class InSample(BaseCrossValidator):
         return 1
 
 
+@public
 class Scorer:
-    """A scikit-learn scorer: ``scorer(model, X, y, sample_weight=None)``, where higher is better."""
+    """A scikit-learn scorer: ``scorer(model, X, y, sample_weight=None)``, where higher is better.
+
+    It is the class of ``log_likelihood_scorer`` and the other three, and has a public name for stored searches.
+    """
 
     def __init__(self, name: str, doc: str) -> None:
         self.name, self.__doc__ = name, doc
 
-    @numerical
+    @numerics()
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        model = Model.of(estimator, varying=True)
-        if sample_weight is not None and isinstance(model.estimator, VaryingCoefficientRegressor):
-            raise ValueError("VaryingCoefficientRegressor takes no sample_weight.")
-        if self.name in ("neg_aic", "neg_bic"):
-            return -_criterion(model, self.name.removeprefix("neg_"), X, y, sample_weight)
-        if isinstance(model.estimator, VaryingCoefficientRegressor):
-            loglik, squared_error = model.estimator._held_out(model.transform(X), y)
-            return loglik if self.name == "log_likelihood" else -squared_error
-        bound = model.on(X, y, sample_weight)
-        return mean_loglik(bound) if self.name == "log_likelihood" else -mean_deviance(bound)
+        bound = Model.of(estimator, varying=True).on(X, y, sample_weight)
+        fitted, name = bound.model.fitted, self.name.removeprefix("neg_")
+        if name not in ("aic", "bic"):
+            return fitted.mean_loglik(bound.seen) if name == "log_likelihood" else -fitted.mean_deviance(bound.seen)
+        if not bound.is_training:
+            raise ValueError(
+                f"{name.upper()} judges a model on its training rows, and these are other rows. Search with "
+                "cv=skzinb.InSample(), or score held-out rows with skzinb.log_likelihood_scorer."
+            )
+        if np.isnan(value := getattr(fitted, name)):
+            raise ValueError(f"This model has no {name.upper()}. Cross-validate it with skzinb.neg_deviance_scorer.")
+        return -float(value)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Ask for ``sample_weight`` when metadata routing is on."""
@@ -73,47 +77,6 @@ class Scorer:
 
     def __repr__(self) -> str:
         return f"{self.name}_scorer"
-
-
-def _criterion(model: Model, name: str, X: Any, y: Any, sample_weight: Any) -> float:
-    estimator = model.estimator
-    if isinstance(estimator, VaryingCoefficientRegressor):
-        same = estimator._is_training(model.transform(X), y)
-    else:
-        same = model.on(X, y, sample_weight).is_training
-    if not same:
-        raise ValueError(
-            f"{name.upper()} judges a model on its training rows, and these are other rows. Search with "
-            "cv=skzinb.InSample(), or score held-out rows with skzinb.log_likelihood_scorer."
-        )
-    if np.isnan(value := getattr(estimator, f"{name}_")):
-        raise ValueError(f"This model has no {name.upper()}. Cross-validate it with skzinb.neg_deviance_scorer.")
-    return float(value)
-
-
-def mean_loglik(bound: Bound) -> float:
-    """Return the log-likelihood for each unit of weight."""
-    model, block = bound.model, bound.unchecked
-    family = model.fit.family
-    if family.has_scale and family.is_count:
-        raise ValueError("A quasi-Poisson model has no likelihood. Score it with skzinb.neg_deviance_scorer.")
-    if not model.fit.n_nodes:
-        weights = block.weights if model.estimator._precision(bound.seen.table) is None else block.frequency
-        return float(np.average(bound.row_wise(lambda own: own.loglik(own.block.y[0])), weights=weights))
-    # A group is the unit: its rows share one intercept, which is integrated out.
-    reader = model.estimator._reader.with_levels(Sample(bound.seen.table), "random_intercept")
-    groups = reader.codes("random_intercept", bound.seen.table)
-    block = replace(block, groups=groups).take(np.argsort(groups, kind="stable"))
-    prediction = Prediction.of(model.fit, replace(block, groups=None))
-    total = integrated_loglik(family, block, prediction.eta, prediction.alpha, model.fit.random_sd, model.fit.n_nodes)
-    return total / block.filled(block.weights).sum()
-
-
-def mean_deviance(bound: Bound) -> float:
-    """Return the deviance of the predicted means for each unit of weight."""
-    deviance = bound.model.fit.family.comparable_deviance
-    values = bound.row_wise(lambda own: deviance(own.block.y[0], own.mean(), own.block.trials))
-    return float(np.average(values, weights=bound.unchecked.weights))
 
 
 log_likelihood_scorer = Scorer("log_likelihood", "Score by the mean log-likelihood of the given rows.")

@@ -1,7 +1,6 @@
 """Arrays, matrices and threads: what every layer stands on."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -25,7 +24,17 @@ else:
 
 
 class WithoutCaches:
-    """Pickles a dataclass's fields alone: what it derives from them is large, quick to rebuild and free to change."""
+    """Leaves cached properties behind when it is sent to a worker, since they are large and quick to rebuild."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}  # type: ignore[arg-type]
+        kind = type(self)
+        return {name: item for name, item in vars(self).items() if not _is_cached(getattr(kind, name, None))}
+
+
+def _is_cached(attribute: Any) -> bool:
+    return isinstance(attribute, cached_property)
+
+
+def for_problems(values: Any, problems: Any) -> Any:
+    """Select some problems' rows of an array whose single row may serve them all."""
+    return values if len(values) == 1 else values[problems]

@@ -10,16 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from skzinb._core import Array
-from skzinb._core.assembly import MIN_RUN, Placed, block_index, shifted, symmetric
+from skzinb._core import Array, thresholds
+from skzinb._core.information import ArrowInformation, Information, assemble
+from skzinb._core.information.assembly import Placed, entries, shifted
+from skzinb._core.information.base import block_index
 from skzinb._core.stores import Band, Dense, Index, Ones, Sparse, Store, as_slice
 from skzinb._core.stores.band import summing
 from skzinb._core.stores.discovery import by_structure
-from skzinb._core.structured import Bordered
 from skzinb._core.threads import row_slices, thread_map
-
-# How many numbers a temporary array may hold and stay in cache.
-_CACHED_CELLS = 2**17
 
 
 @dataclass(eq=False)
@@ -75,8 +73,10 @@ class Design:
         position, stores = np.full(self.width, -1), []
         position[columns] = np.arange(len(columns))
         for store, at in self.stores:
-            if len(own := np.flatnonzero(position[at] >= 0)):
-                stores.append((store if len(own) == store.shape[0] else store.select(own), as_slice(position[at][own])))
+            if len(kept := np.flatnonzero(position[at] >= 0)):
+                stores.append(
+                    (store if len(kept) == store.shape[0] else store.select(kept), as_slice(position[at][kept]))
+                )
         return Design(stores, len(columns))
 
     def magnitude(self) -> Design:
@@ -92,11 +92,11 @@ class Design:
         """Put designs with the same columns under one another."""
         first, *rest = designs
         places = np.arange(first.width)
-        if len({tuple((type(store), places[at].tobytes()) for store, at in own.stores) for own in designs}) > 1:
+        if len({tuple((type(store), places[at].tobytes()) for store, at in design.stores) for design in designs}) > 1:
             # Partitions are packed one by one.
-            whole = Sparse(sp.vstack([own.tocsr() for own in designs], "csr"))
+            whole = Sparse(sp.vstack([design.tocsr() for design in designs], "csr"))
             return Design([(whole, slice(0, first.width))], first.width)
-        stores = [(own.joined([d.stores[k][0] for d in rest]), at) for k, (own, at) in enumerate(first.stores)]
+        stores = [(store.joined([d.stores[k][0] for d in rest]), at) for k, (store, at) in enumerate(first.stores)]
         return Design(stores, first.width)
 
     def by_structure(self) -> Design:
@@ -106,14 +106,13 @@ class Design:
         stores: list[tuple[Store, Index]] = []
         for (store, at), split in zip(self.stores, found, strict=True):
             places = np.arange(self.width)[at]
-            stores += [(own, as_slice(places[where])) for own, where in split] if split else [(store, at)]
+            stores += [(piece, as_slice(places[where])) for piece, where in split] if split else [(store, at)]
         return Design(stores, self.width)
 
     def packed(self, slices: list[slice]) -> list[Design]:
         """Cut the rows up, with the narrow stores copied into one dense array, which pays when many products follow."""
-        alone, narrow = [], []  # type: ignore[var-annotated]
-        for own in self.stores:
-            (alone if own[0].stands_alone else narrow).append(own)
+        alone = [(store, at) for store, at in self.stores if store.stands_alone]
+        narrow = [(store, at) for store, at in self.stores if not store.stands_alone]
         if len(slices) == 1 and not alone:
             ready = isinstance(whole := self._whole, Dense) and whole.values.flags.forc
             return [self if ready else Design.of(self.columns())]
@@ -131,16 +130,20 @@ class Design:
             Design([(store.take(rows), at) for (store, _), at in zip(narrow, places, strict=True)], width).columns(out)
             return Design([(Dense(out), where), *((store.take(rows), at) for store, at in alone)], self.width)
 
-        return list(thread_map(pack, slices, least=4))
+        return list(thread_map(pack, slices, least=thresholds.THREADED_PIECES))
 
     def _slices(self, width: int) -> list[slice]:
-        return row_slices(self.n_rows, max(256, _CACHED_CELLS // width))
+        return row_slices(self.n_rows, max(thresholds.SAMPLED_ROWS, thresholds.CACHE_CELLS // width))
 
     def columns(self, into: Array | None = None) -> Array:
         """Return a new array, or fill one, with one row for each column."""
         out, slices = np.empty((self.width, self.n_rows)) if into is None else into, self._slices(self.width)
         if len(slices) > 1:
-            list(thread_map(lambda rows: self.take(rows).columns(out[:, rows]), slices, least=8))
+            list(
+                thread_map(
+                    lambda rows: self.take(rows).columns(out[:, rows]), slices, least=2 * thresholds.THREADED_PIECES
+                )
+            )
             return out
         for store, at in self.stores:
             out[at] = store.columns()
@@ -183,24 +186,23 @@ class Design:
         stores: list[tuple[Store, Index]] = []
         for store, at in self.stores:
             sums = adding @ store.by_row()
-            if store.shape[0] > MIN_RUN and sp.issparse(sums):
+            if store.shape[0] > thresholds.ARROW_LEVELS and sp.issparse(sums):
                 stores.append((Sparse(sums.tocsr()), at))
             else:
                 stores.append((Dense(sums.toarray().T if sp.issparse(sums) else sums.T), at))
         return Design(stores, self.width)
 
-    def cross(self, other: Design, weights: Array | None) -> Any:
-        """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q). None is one row of ones.
+    def gram(self, weights: Array | None = None) -> Information:
+        """Return X' diag(w) X for each row w of ``weights``. None is one row of ones."""
+        return assemble(self.width, self.cross_blocks(self, weights))
 
-        X'WX is ``Bordered`` if one category has most of the columns.
-        """
-        if (left := self._whole) and (right := other._whole) and left.rank == 0 == right.rank:
-            return left.cross(right, weights)
+    def cross(self, other: Design, weights: Array | None) -> Array:
+        """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q)."""
         if other is self:
-            return symmetric(self.width, self.cross_blocks(self, weights))
+            return self.gram(weights).dense()
         out = np.empty((1 if weights is None else len(weights), self.width, other.width))
         for rows, columns, block in self.cross_blocks(other, weights):
-            out[block_index(rows, columns)] = block
+            out[block_index(rows, columns)] = entries(block)
         return out
 
     def cross_blocks(self, other: Design, weights: Array | None, corner: tuple[int, int] = (0, 0)) -> list[Placed]:
@@ -208,13 +210,15 @@ class Design:
         top, left = corner
         if other is not self:
             pairs = product(self.stores, other.stores)
-            return [(shifted(i, top), shifted(j, left), _cross(a, b, weights)) for (a, i), (b, j) in pairs]
+            return [Placed(shifted(i, top), shifted(j, left), _cross(a, b, weights)) for (a, i), (b, j) in pairs]
         out = []
         for (a, i), (b, j) in combinations_with_replacement(self.stores, 2):
             rows, block = shifted(i, top), _cross(a, b, weights)
-            out.append((rows, rows if a is b and top == left else shifted(j, left), block))
+            out.append(Placed(rows, rows if a is b and top == left else shifted(j, left), block))
             if a is not b and top != left:
-                out.append((shifted(j, top), shifted(i, left), block if isinstance(block, Bordered) else block.mT))
+                out.append(
+                    Placed(shifted(j, top), shifted(i, left), block.mT if isinstance(block, np.ndarray) else block)
+                )
         return out
 
     def row_forms(self, matrix: Array, other: Design | None = None) -> Array:
@@ -222,12 +226,19 @@ class Design:
         other = other or self
         out = np.zeros(self.n_rows)
         for (a, i), (b, j) in product(self.stores, other.stores):
-            own = matrix[block_index(i, j)]
+            block = matrix[block_index(i, j)]
             if b.shape[0] > a.shape[0]:
-                a, b, own = b, a, own.T
+                a, b, block = b, a, block.T
             for rows in self._slices(1 if a.rank == b.rank == Band.rank else b.shape[0]):
-                out[rows] += a.take(rows).row_forms(own, b.take(rows))
+                out[rows] += a.take(rows).row_forms(block, b.take(rows))
         return out
+
+    def forms(self, matrix: Information) -> Array:
+        """Return x'Mx for each row x, where M is the inverse of these columns' cross-products."""
+        if not isinstance(matrix, ArrowInformation):
+            return self.row_forms(matrix.dense())
+        terms = zip(*matrix.row_roots(), strict=True)
+        return sum((weight * self.dot(row[None])[0] ** 2 for row, weight in terms), np.zeros(self.n_rows))
 
     def recombine(self, combinations: Array) -> Design:
         """Return X T. Columns that T merely copies keep their storage; the others become dense."""
@@ -241,12 +252,3 @@ class Design:
 
 def _cross(left: Store, right: Store, weights: Array | None) -> Any:
     return left.cross(right, weights) if left.rank >= right.rank else right.cross(left, weights).mT
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """A quadratic penalty b' S b, of the given rank, on a run of a design's columns."""
-
-    columns: slice
-    matrix: Array
-    rank: int

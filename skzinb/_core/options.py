@@ -1,18 +1,11 @@
 """Checks of users' options, and the wording that error messages share."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
-from inspect import signature
 from numbers import Integral
 from typing import Any, TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def with_stored_signature(init: F) -> F:
-    """Decorate an estimator's ``__init__``, whose signature scikit-learn would work out anew for each clone."""
-    init.__signature__ = signature(init)  # type: ignore[attr-defined]
-    return init
+T = TypeVar("T", bound=type)
 
 
 def listing(items: Iterable[Any], most: int = 6) -> str:
@@ -47,3 +40,9 @@ def check_level(level: float) -> None:
     """Refuse a confidence level that is not a share."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def public(kind: T) -> T:
+    """Make pickles and help call a class ``skzinb.Name``, so that its module is free to move."""
+    kind.__module__ = "skzinb"
+    return kind

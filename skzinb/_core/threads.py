@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
 from typing import Any, TypeVar
@@ -13,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
-_FEW_CELLS = 9000
+# The size of an array that, once freed, makes glibc keep the memory of smaller ones.
+_ALLOCATOR_CELLS = 31 << 17
 
 
 class _Budget:
@@ -35,7 +37,7 @@ _budget = _Budget()
 def _blas_libraries() -> list[Any]:
     # Freeing one large array raises glibc's trim threshold. Without that, every block's
     # temporaries go back to the system and are faulted in again, which doubles a pass.
-    np.empty(31 << 17)
+    np.empty(_ALLOCATOR_CELLS)
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -54,31 +56,22 @@ def _start_worker() -> None:
             _set_blas_threads()
 
 
-class numerics:
-    """Hold BLAS to one thread and silence floating-point warnings.
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Hold BLAS to one thread and silence floating-point warnings. It also serves as a decorator.
 
     Our matrix products are small, so whole blocks on threads beat a threaded BLAS, and results do
-    not depend on the number of cores. Overflow in a trial step is expected and handled. Work on
-    a few ``cells`` leaves BLAS alone: it would start no threads, and takes longer to tell than to run.
+    not depend on the number of cores. Overflow in a trial step is expected and handled.
     """
-
-    def __init__(self, cells: float = np.inf) -> None:
-        self._holds, self._quiet = cells > _FEW_CELLS, np.errstate(all="ignore")
-
-    def __enter__(self) -> None:
-        self._quiet.__enter__()
-        if not self._holds:
-            return
-        with _budget.lock:
-            if not _budget.users:
-                _budget.before = [library.get_num_threads() for library in _blas_libraries()]
-                _set_blas_threads()
-            _budget.users += 1
-
-    def __exit__(self, *error: Any) -> None:
-        self._quiet.__exit__(*error)
-        if not self._holds:
-            return
+    with _budget.lock:
+        if not _budget.users:
+            _budget.before = [library.get_num_threads() for library in _blas_libraries()]
+            _set_blas_threads()
+        _budget.users += 1
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
         pool = None
         with _budget.lock:
             _budget.users -= 1
@@ -102,15 +95,15 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], least: int = 2) -
 
     # The caller works too, on what no other thread has begun: waking one can take longer than a task.
     tasks: dict[int, Future[R]] = {}
-    own, untaken = {}, (k for k in range(len(items)) if k in tasks and tasks[k].cancel())
+    finished, untaken = {}, (k for k in range(len(items)) if k in tasks and tasks[k].cancel())
     try:
         _budget.pool = _budget.pool or ThreadPoolExecutor(workers - 1, "skzinb", _start_worker)
         tasks.update((k, _budget.pool.submit(quietly, item)) for k, item in enumerate(items))
         for k in range(len(items)):
-            while k not in own and not tasks[k].done() and (j := next(untaken, None)) is not None:
-                own[j] = quietly(items[j])
+            while k not in finished and not tasks[k].done() and (j := next(untaken, None)) is not None:
+                finished[j] = quietly(items[j])
             task = tasks.pop(k)
-            yield own.pop(k) if k in own else task.result()
+            yield finished.pop(k) if k in finished else task.result()
     finally:
         wait([task for task in tasks.values() if not task.cancel()])
         _budget.borrower.release()

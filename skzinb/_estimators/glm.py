@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from skzinb._core.options import check_choice, with_stored_signature
+from skzinb._core.options import check_choice, public
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
-from skzinb._families import GLM_FAMILIES, Count, Family, QuasiPoisson
+from skzinb._families import FAMILIES, Count, Family
+from skzinb._families.base import family_names
+from skzinb._families.glm import Linked
 from skzinb._families.links import LINKS
-from skzinb._solver.newton import MAX_ITER
+from skzinb._solver.optimiser.newton import MAX_ITER
 
 
+@public
 @with_shared_sections
 class CountGLMRegressor(LikelihoodRegressor):
     """Negative binomial, Poisson or quasi-Poisson regression with a log link.
@@ -34,7 +37,6 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
-    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -77,10 +79,11 @@ class CountGLMRegressor(LikelihoodRegressor):
         self.max_iter = max_iter
 
     def _family(self) -> Family:
-        check_choice("family", self.family, ("negbin", "poisson", "quasipoisson"))
-        return QuasiPoisson() if self.family == "quasipoisson" else Count(self.family == "negbin")
+        check_choice("family", self.family, family_names(Count))
+        return FAMILIES[self.family]()
 
 
+@public
 @with_shared_sections
 class GLMRegressor(LikelihoodRegressor):
     """A generalised linear model with the conventions of R's ``glm``.
@@ -110,7 +113,6 @@ class GLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
-    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -157,13 +159,13 @@ class GLMRegressor(LikelihoodRegressor):
         self.max_iter = max_iter
 
     def _family(self) -> Family:
-        if self.family in ("poisson", "quasipoisson", "negbin"):
+        if self.family in family_names(Count):
             raise ValueError(f"For counts use CountGLMRegressor(family={self.family!r}).")
-        check_choice("family", self.family, GLM_FAMILIES)
-        kind = GLM_FAMILIES[self.family]
+        check_choice("family", self.family, family_names(Linked))
+        kind = FAMILIES[self.family]
         link = kind.default_link if self.link is None else self.link
         check_choice("link", link, LINKS)
-        if self.family != "binomial" and self.trials is not None:
+        if not kind.support.bounded and self.trials is not None:
             raise ValueError(f"trials is the denominator of family='binomial'; family={self.family!r} has none.")
         if self.random_intercept is not None and link not in ("logit", "probit", "cloglog"):
             raise ValueError("random_intercept needs family='binomial' with the logit, probit or cloglog link.")

@@ -14,7 +14,6 @@ import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.threads import numerics
-from skzinb._estimators.reading import Observations, Reader, Roles, observe
 from skzinb._estimators.sources import NO_ROWS, Source
 from skzinb._families import Family
 from skzinb._features.containers import is_partitioned
@@ -24,7 +23,8 @@ from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis
 from skzinb._features.table import Table
 from skzinb._features.vectors import leak_error
-from skzinb._solver.rows import Block, LocalRows, Rows, add
+from skzinb._model.reading import Observations, Reader, Roles, observe
+from skzinb._solver.likelihood.rows import Block, LocalRows, Rows, add
 
 T = TypeVar("T")
 
@@ -137,7 +137,7 @@ class PartitionedSample(Sample):
 def _pass(
     reader: Reader, changes: tuple[Any, ...], function: Callable[[Block], T], whole: bool, seen: Observations
 ) -> T:
-    block = reduce(lambda own, change: change(own), changes, reader.block(seen))
+    block = reduce(lambda rows, change: change(rows), changes, reader.block(seen))
     seen.table.cache.clear()
     return function(block) if whole else LocalRows(block).sum(function)
 
@@ -180,11 +180,13 @@ class Partitioned(Source):
         if roles.random_intercept is not None:
             raise _needs_memory("random_intercept")
         collections = [X, y] + [sample_weight] * (sample_weight is not None)
-        if not all(is_partitioned(own) and own.npartitions == X.npartitions for own in collections):
+        if not all(
+            is_partitioned(collection) and collection.npartitions == X.npartitions for collection in collections
+        ):
             raise ValueError(
                 "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
             )
-        self.table, self.roles, self._response = table, roles, y.name
+        self.family, self.table, self.roles, self._response = family, table, roles, y.name
         self.partitions = Partitions(family, roles, X, list(map(_pieces, collections[1:])))
         if not (counts := self.partitions.map(_counts)):
             raise ValueError(NO_ROWS)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._estimators.reading import Reader, Roles, observe, sorted_by_group
 from skzinb._families import Family
-from skzinb._features.containers import is_partitioned
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
-from skzinb._features.vectors import recall_columns, refuse_leak
-from skzinb._solver.rows import LocalRows, Rows
+from skzinb._features.vectors import refuse_leak
+from skzinb._model.reading import Reader, Roles, observe, sorted_by_group
+from skzinb._solver.likelihood.rows import LocalRows, Rows
 
 NO_ROWS = "There are no rows to fit: X is empty, or every weight, exposure or number of trials is zero."
 
@@ -30,6 +29,7 @@ class Source(ABC):
         How many values of y are not whole numbers.
     """
 
+    family: Family
     table: Table
     roles: Roles
     sample: Sample
@@ -47,7 +47,7 @@ class InMemory(Source):
     """The rows of one table."""
 
     def __init__(self, family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> None:
-        self.table, self.roles, self._y = table, roles, y
+        self.family, self.table, self.roles, self._y = family, table, roles, y
         self.seen = observe(family, roles, table, y, sample_weight)
         if not self.seen.table.n_rows:
             raise ValueError(NO_ROWS)
@@ -79,15 +79,3 @@ class InMemory(Source):
         pairs = strata * len(keep) + units
         idle = np.setdiff1d(pairs[strata >= 0], pairs[keep])
         return np.bincount(idle // len(keep), minlength=strata.max() + 1)
-
-
-def source_of(estimator: Any, family: Family, X: Any, y: Any, sample_weight: Any, roles: Roles | None = None) -> Source:
-    """Check the data. ``roles`` are those of a fitted estimator, whose columns X must then match."""
-    first = X._meta_nonempty if is_partitioned(X) else X
-    table = Table(first) if roles is None else recall_columns(estimator, first)
-    roles = roles or Roles.of(estimator, table)
-    if not is_partitioned(X):
-        return InMemory(family, roles, table, y, sample_weight)
-    from skzinb._estimators.partitions import Partitioned
-
-    return Partitioned(family, roles, table, X, y, sample_weight)

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from skzinb._core.options import check_choice, with_stored_signature
+from skzinb._core.options import check_choice, public
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
-from skzinb._families import Family, Hurdle, ZeroInflated
-from skzinb._solver.newton import MAX_ITER
+from skzinb._families import FAMILIES, Count, Family, Hurdle, ZeroInflated
+from skzinb._families.base import family_names
+from skzinb._solver.optimiser.newton import MAX_ITER
 
 
-def _has_alpha(family: str) -> bool:
-    check_choice("family", family, ("negbin", "poisson"))
-    return family == "negbin"
+def _counts(family: str) -> Count:
+    check_choice("family", family, [name for name in family_names(Count) if FAMILIES[name].scale.has_likelihood])
+    return FAMILIES[family]()
 
 
 def _link(zero_link: str, automatic: str = "logit") -> str:
@@ -20,7 +21,6 @@ def _link(zero_link: str, automatic: str = "logit") -> str:
 
 
 class _Mixture(LikelihoodRegressor):
-    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -69,6 +69,7 @@ class _Mixture(LikelihoodRegressor):
         self.n_starts = n_starts
 
 
+@public
 @with_shared_sections
 class ZINBMarginalRegressor(_Mixture):
     """Zero-inflated regression of the overall mean.
@@ -108,9 +109,10 @@ class ZINBMarginalRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_has_alpha(self.family), marginal=True, zero_link=_link(self.zero_link))
+        return ZeroInflated(_counts(self.family), marginal=True, zero_link=_link(self.zero_link))
 
 
+@public
 @with_shared_sections
 class ZeroInflatedRegressor(_Mixture):
     """The usual, latent zero-inflated regression, as in R's ``pscl::zeroinfl``.
@@ -142,9 +144,10 @@ class ZeroInflatedRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_has_alpha(self.family), zero_link=_link(self.zero_link))
+        return ZeroInflated(_counts(self.family), zero_link=_link(self.zero_link))
 
 
+@public
 @with_shared_sections
 class HurdleRegressor(LikelihoodRegressor):
     """A binary regression of Y = 0, and a count truncated at zero for the rest.
@@ -163,6 +166,8 @@ class HurdleRegressor(LikelihoodRegressor):
     %(handle_unknown)s
     %(splines)s
     %(row_data)s
+    exposure_parts : {"both", "mean"}, default="both"
+        The parts that the exposure acts on. With ``"mean"``, the share of zeros does not depend on it.
     %(inference)s
 
     Attributes
@@ -172,7 +177,6 @@ class HurdleRegressor(LikelihoodRegressor):
     %(fit)s
     """
 
-    @with_stored_signature
     def __init__(
         self,
         mean: Any = None,
@@ -190,6 +194,7 @@ class HurdleRegressor(LikelihoodRegressor):
         weights: str | None = None,
         cluster: str | None = None,
         strata: str | None = None,
+        exposure_parts: str = "both",
         cov_type: str = "model",
         n_resamples: int = 500,
         random_state: Any = None,
@@ -210,6 +215,7 @@ class HurdleRegressor(LikelihoodRegressor):
         self.weights = weights
         self.cluster = cluster
         self.strata = strata
+        self.exposure_parts = exposure_parts
         self.cov_type = cov_type
         self.n_resamples = n_resamples
         self.random_state = random_state
@@ -217,5 +223,6 @@ class HurdleRegressor(LikelihoodRegressor):
         self.max_iter = max_iter
 
     def _family(self) -> Family:
-        link = _link(self.zero_link, "logit" if self.exposure is None else "cloglog")
-        return Hurdle(_has_alpha(self.family), zero_link=link)
+        check_choice("exposure_parts", self.exposure_parts, ("both", "mean"))
+        link = _link(self.zero_link, "logit" if self.exposure is None or self.exposure_parts == "mean" else "cloglog")
+        return Hurdle(_counts(self.family), zero_link=link)

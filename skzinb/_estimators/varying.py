@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import RegressorMixin
 
 from skzinb._core import Array
-from skzinb._core.options import check_choice, check_level, with_stored_signature
+from skzinb._core.information import Information
+from skzinb._core.options import check_choice, public
 from skzinb._core.threads import numerics
-from skzinb._estimators.reading import fingerprint, same_fingerprint
-from skzinb._estimators.varying_reading import VaryingReader, time_bases
-from skzinb._estimators.varying_summary import summarise
-from skzinb._features.matrix import ModelMatrix
+from skzinb._estimators.stored import Stored, record_of
+from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
-from skzinb._features.values import recode
 from skzinb._features.vectors import read_vector, recall_columns, refuse_leak, remember_columns, response_name
-from skzinb._report.covariance import Covariance
+from skzinb._model.covariance import Covariance
+from skzinb._model.prediction import Prediction
+from skzinb._model.reading import Roles, fingerprint
+from skzinb._model.varying import VaryingModel
+from skzinb._model.varying_reading import VaryingReader, time_bases
 from skzinb._report.summary import Summary
-from skzinb._solver.mixed import Subjects
-from skzinb._solver.rows import Block
-from skzinb._solver.selection import Aliased, Candidate, Components, Selection, best_strength, choose, gaussian_loglik
+from skzinb._report.writing import summarise
+from skzinb._solver.record.fit import Fit
+from skzinb._solver.selection.candidates import Aliased, Candidate, Components, best_strength, choose
+from skzinb._solver.selection.mixed import Subjects
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 
-class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
+@public
+class VaryingCoefficientRegressor(RegressorMixin, Stored):
     """Repeated Gaussian measurements with coefficients that vary over time, selected by SCAD.
 
     y = X'β + Z'a(t) + W'b + e, where each a(t) is a B-spline, b ~ (0, D) belongs to the subject
@@ -109,11 +113,8 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
     ['precd4']
     """
 
-    _title = "Varying-coefficient mixed model"
-    # A stored model may lack it.
-    handle_unknown = "error"
+    _record: VaryingModel
 
-    @with_stored_signature
     def __init__(
         self,
         linear: Any = None,
@@ -169,25 +170,34 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         )
         free = [name for name in table.names if name not in {time, subject, *varying.variables}]
         linear, random = (
-            ModelMatrix.learn(own, sample, options, free, self.handle_unknown) for own in (self.linear, self.random)
+            ModelMatrix.learn(formula, sample, options, free, self.handle_unknown)
+            for formula in (self.linear, self.random)
         )
-        if any(matrix.has_curves for matrix in (linear, varying, random)):
+        if any(term.is_curve for matrix in (linear, varying, random) for term in matrix.terms):
             raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
         if any(matrix.offsets for matrix in (linear, varying, random)):
             raise ValueError("This model's formulas take no offset(). Subtract it from y.")
         for basis in time_bases(time, table.numbers(time), options):
-            yield VaryingReader(linear, varying, random, time, subject, basis)
+            yield VaryingReader(
+                Roles(random_intercept=subject), (linear, varying), {}, random=random, time=time, basis=basis
+            )
 
-    def _method(self, subjects: Subjects, scale: Array) -> Any:
+    def _method(self, subjects: Subjects, whitener: Array) -> Any:
         given = self.variance_components
         if isinstance(given, str):
             return given if subjects.spectrum[1] else "independence"
         covariance, variance = np.atleast_2d(np.asarray(given[0], float)), float(given[-1])
-        if len(given) != 2 or covariance.shape != scale.shape or variance <= 0 or np.linalg.eigvalsh(covariance)[0] < 0:
+        if (
+            len(given) != 2
+            or covariance.shape != whitener.shape
+            or variance <= 0
+            or np.linalg.eigvalsh(covariance)[0] < 0
+        ):
             raise ValueError(
-                f"variance_components must be (D, sigma2): a {len(scale)} x {len(scale)} covariance and a variance."
+                f"variance_components must be (D, sigma2): a {len(whitener)} x {len(whitener)} covariance and a "
+                "variance."
             )
-        inverse = np.linalg.inv(scale)
+        inverse = np.linalg.inv(whitener)
         return Components(inverse @ covariance @ inverse.T / variance, variance)
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -211,80 +221,93 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             raise ValueError(f"X has {table.n_rows} sample(s), too few to fit.")
         with numerics():
             readers = list(self._readers(sample))
-            first = readers[0]
-            refuse_leak(y, values, table, first.linear.variables | first.varying.variables)
-            labels, subjects, self._scale = first.subjects(sample)
-            method, fixed = self._method(subjects, self._scale), self.lam
-            if self.penalty is None or len(first.widths) == 1:
-                fixed = 0.0
-            candidates = (Candidate(own.columns(table, values), own.widths, subjects, method) for own in readers)
-            try:
-                position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
-            except Aliased as error:
-                raise first.aliasing_error(error.block) from None
-            at = best_strength(scores)
-            self._reader = reader = readers[position]
-            self.lam_ = float(strengths[at])
-            selection = candidate.finish(self.lam_, path_params[at])
-            self._publish(selection, labels, estimated=not isinstance(method, Components), n=table.n_rows)
-            self._fingerprint = fingerprint(self._block(table, values))
-        sizes = np.sqrt(path_params**2 @ np.eye(len(reader.widths))[candidate.blocks])[:, 1:]
-        self._path = strengths, np.column_stack([scores, sizes])
-        self._response = response_name(y)
+            refuse_leak(y, values, table, readers[0].linear.variables | readers[0].varying.variables)
+            labels, subjects, whitener = readers[0].subjects(sample)
+            model = self._select(readers, table, values, subjects, whitener)
+            known = fingerprint(model.reader.new_rows(table, values))
+        if labels:
+            model = replace(model, reader=replace(model.reader, levels={"random_intercept": labels}))
+        fit = replace(model.fit, effects=np.asarray(model.fit.effects)[: len(labels)] @ whitener.T)
         remember_columns(self, table)
+        self._keep(replace(model, fit=fit, fingerprints=(known,), response=response_name(y)))
         self._report(subjects)
         return self
 
-    def _publish(self, selection: Selection, labels: list[Any], *, estimated: bool, n: int) -> None:
-        reader, components = self._reader, selection.components
-        self._components, self._n = components, n
-        self._params = selection.combinations @ selection.params * np.repeat(selection.kept, reader.widths)
-        count = len(selection.effects)
-        if self.cov_type == "cluster":
-            self._covariance = Covariance(
-                selection.sandwich, selection.combinations, "cluster", max(count - 1, 1), f"sandwich, {count} subjects"
-            )
-        else:
-            self._covariance = Covariance(selection.model_covariance, selection.combinations)
-        names, start = [*reader.linear_names, *reader.varying_names], reader.widths[0]
-        self.selected_ = [name for name, kept in zip(names, selection.kept[1:], strict=True) if kept]
-        self.coef_ = self._params[start : start + len(reader.linear_names)] + 0.0
-        self.coef_names_ = np.array(reader.linear_names, object)
-        self.intercept_ = float(self._params[0]) if start and not reader.varying.has_intercept else 0.0
-        self._labels, self._effects = labels, selection.effects[: len(labels)] @ self._scale.T
-        self.dispersion_, self.loglik_ = float(components.variance), selection.loglik
-        self.n_knots_ = len(reader.basis.knots)
-        has_d = reader.subject is not None and self.variance_components != "independence"
-        self.df_ = selection.n_params + estimated * (1 + has_d * reader.random.width * (reader.random.width + 1) // 2)
-        self.aic_, self.bic_ = (-2 * self.loglik_ + charge * self.df_ for charge in (2, float(np.log(n))))
-        self.converged_, self.n_iter_ = selection.converged, selection.n_iter
+    def _select(
+        self, readers: list[VaryingReader], table: Table, y: Array, subjects: Subjects, whitener: Array
+    ) -> VaryingModel:
+        """Choose among the readers' knots and along the path of λ."""
+        first, method = readers[0], self._method(subjects, whitener)
+        fixed = 0.0 if self.penalty is None or len(first.terms[0]) == 1 else self.lam
+        candidates = (Candidate(reader.columns(table, y), reader.terms[0], subjects, method) for reader in readers)
+        try:
+            position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)
+        except Aliased as error:
+            raise first.aliasing_error(error.block) from None
+        name = self.variance_components if isinstance(self.variance_components, str) else "given"
+        width = first.random.width if first.subject is not None and name != "independence" else 0
+        at, n_variances = best_strength(scores), 0 if name == "given" else 1 + width * (width + 1) // 2
+        fit, components, sandwich = candidate.finish(float(strengths[at]), path_params[at], n_variances)
+        sizes = np.sqrt(path_params**2 @ np.eye(len(first.terms[0]))[candidate.blocks])[:, 1:]
+        return VaryingModel(
+            reader=readers[position],
+            fit=fit,
+            covariance=self._covariance(fit, components, sandwich, len(subjects.sizes)),
+            components=components,
+            whitener=whitener,
+            method=name,
+            strength=float(strengths[at]),
+            path=np.column_stack([strengths, scores, sizes]),
+        )
 
-    # The frames are built on demand, so that a stored model does not depend on pandas' internals.
+    def _covariance(self, fit: Fit, components: Components, sandwich: Information, count: int) -> Covariance:
+        if self.cov_type == "model":
+            return Covariance(fit.bread.scaled(components.variance), fit.coordinates)
+        return Covariance(sandwich, fit.coordinates, "cluster", max(count - 1, 1), f"sandwich, {count} subjects")
+
+    def _attributes(self) -> dict[str, Any]:
+        model = self._record
+        fit, (baseline, *terms) = model.fit, model.reader.terms[0]
+        linear = [term for term in terms if not term.is_curve]
+        return {
+            "selected_": model.selected,
+            "coef_": fit.params[[term.columns.start for term in linear]],
+            "coef_names_": np.array([term.name for term in linear], object),
+            "intercept_": float(fit.params[0]) if baseline.width and not baseline.is_curve else 0.0,
+            "lam_": model.strength,
+            "n_knots_": len(model.reader.basis.knots),
+            "dispersion_": float(model.components.variance),
+            "loglik_": fit.loglik,
+            "aic_": model.aic,
+            "bic_": float(model.bic),
+            "df_": fit.df,
+            "converged_": fit.converged,
+            "n_iter_": fit.n_iter,
+        }
+
     @property
     def path_(self) -> pd.DataFrame:
         """For each λ tried, the criterion and each term's root mean square."""
-        (strengths, values), reader = self._path, self._reader
-        columns = ["criterion", *reader.linear_names, *reader.varying_names]
-        return pd.DataFrame(values, pd.Index(strengths, name="lam"), columns)
+        path, columns = self._record.path, ["criterion", *(term.name for term in self._record.reader.terms[0][1:])]
+        return pd.DataFrame(path[:, 1:], pd.Index(path[:, 0], name="lam"), columns)
 
     @property
     def random_covariance_(self) -> pd.DataFrame:
         """The covariance D of the random effects."""
-        return pd.DataFrame(self._random_covariance, self._reader.random.names, self._reader.random.names)
-
-    @property
-    def _random_covariance(self) -> Array:
-        return self._scale @ self._components.ratio @ self._scale.T * self._components.variance
+        names = self._record.reader.random.names
+        return pd.DataFrame(self._record.random_covariance, names, names)
 
     @property
     def random_effects_(self) -> pd.DataFrame:
         """Each subject's predicted random effects."""
-        return pd.DataFrame(self._effects, pd.Index(self._labels, name=self._reader.subject), self._reader.random.names)
+        reader = self._record.reader
+        subjects = pd.Index(reader.levels.get("random_intercept", []), name=reader.subject)
+        return pd.DataFrame(self._record.fit.effects, subjects, reader.random.names)
 
     def _report(self, subjects: Subjects) -> None:
         estimated = isinstance(self.variance_components, str) and self.variance_components != "independence"
-        values = np.linalg.eigvalsh(self._components.ratio)
-        if not self.converged_:
+        values = np.linalg.eigvalsh(self._record.components.ratio)
+        if not self._record.fit.converged:
             _warn("The fit did not settle. Simplify random=, or try variance_components='reml'.", ConvergenceWarning)
         elif estimated and self.subject is not None and values[0] <= 1e-10 * max(values[-1], 1):
             reason = (
@@ -293,7 +316,7 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
                 else "cannot be told from the noise with so few visits"
             )
             _warn(
-                f"The random effects of {self._reader.subject!r} {reason}. A simpler random=, or "
+                f"The random effects of {self._record.reader.subject!r} {reason}. A simpler random=, or "
                 "variance_components='independence', describes the data as well.",
                 BoundaryWarning,
             )
@@ -310,14 +333,9 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
         -------
         ndarray of shape (n_samples,)
         """
-        table = self._table(X)
-        reader = self._reader
+        model = record_of(self)
         with numerics():
-            mean = reader.design(table).dot(self._params[None])[0]
-        if reader.subject is None:
-            return mean
-        codes = recode(table.labels(table.resolve(reader.subject, "subject column")), self._labels)
-        return mean + (codes >= 0) * np.vecdot(reader.random.build(table).toarray(), self._effects[codes])
+            return model.row_wise(model.reader.new_rows(recall_columns(self, X)), Prediction.mean)
 
     def summary(self, *, level: float = 0.95) -> Summary:
         """Summarise the fit.
@@ -333,46 +351,4 @@ class VaryingCoefficientRegressor(RegressorMixin, BaseEstimator):
             Its ``table`` has the linear coefficients and the variance components, and its ``curves``
             the coefficient functions.
         """
-        check_is_fitted(self)
-        check_level(level)
-        with numerics():
-            return summarise(self, level)
-
-    def _table(self, X: Any) -> Table:
-        check_is_fitted(self)
-        return recall_columns(self, X)
-
-    def _matrices(self) -> tuple[ModelMatrix, ...]:
-        return self._reader.linear, self._reader.varying
-
-    def _columns_read(self) -> set[Any]:
-        reader = self._reader
-        return (
-            {reader.time, reader.subject} | reader.linear.variables | reader.varying.variables | reader.random.variables
-        )
-
-    def _block(self, table: Table, y: Array) -> Block:
-        return Block((self._reader.design(table),), (None,), y[None])
-
-    def _is_training(self, X: Any, y: Any) -> bool:
-        table = self._table(X)
-        block = self._block(table, read_vector(y, "y", table))
-        sizes = block.designs[0].magnitude().transpose_dot(np.ones((1, table.n_rows)))[0] / max(table.n_rows, 1)
-        return same_fingerprint(fingerprint(block), self._fingerprint, sizes)
-
-    def _held_out(self, X: Any, y: Any) -> tuple[float, float]:
-        """Return the mean log-likelihood, with each subject as a unit, and the mean squared error."""
-        table = self._table(X)
-        values = read_vector(y, "y", table)
-        subjects = self._reader.subjects(Sample(table), self._scale)[1]
-        residuals = values - self._reader.design(table).dot(self._params[None])[0]
-        loglik = gaussian_loglik(subjects, self._components, residuals)
-        return loglik / len(values), float(np.mean((values - self.predict(table)) ** 2))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_path")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        return summarise(record_of(self), level, False)

@@ -1,146 +1,239 @@
-"""What the solver asks of a family."""
+"""What the other layers ask of a family."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._families.links import Link
+from skzinb._families.parameters import Parameter
+from skzinb._families.support import FIXED, Scale, Support
 
+# One array for each of a family's parameters, on the scale of its link. They broadcast against y.
 Predictors = Sequence[Array]
+# Minus the second derivatives, for the pairs of predictors in the upper triangle. A missing pair is zero.
+Cells = dict[tuple[int, int], Array]
+
+FAMILIES: dict[str, type[Any]] = {}
+
+# A row's best mean is sought this far below and above y on the link's scale, by this many halvings.
+_BRACKET, _HALVINGS = (-60.0, 10.0), 40
+# An expectation runs over this many values of y, and leaves out tails of this probability.
+_NODES, _TAIL = 200, 1e-12
 
 
 class Derivatives(NamedTuple):
-    """A log-likelihood and its derivatives, row by row.
-
-    The arguments are the linear predictors in the order of ``Family.parts``, then log α if the
-    family has one. ``information`` holds the upper triangle of minus the second derivatives; a
-    missing pair is zero.
-    """
+    """A log-likelihood and its derivatives in the predictors, row by row."""
 
     value: Array
     score: list[Array]
-    information: dict[tuple[int, int], Array]
+    information: Cells
 
 
+@dataclass(frozen=True)
 class Family(ABC):
-    """A distribution of y given one linear predictor for each of its parts.
+    """A distribution of y, given one predictor for each of its parameters.
 
-    The log-likelihood is the sum of ``derivatives``, ``constant`` and, with an α, ``alpha_terms``.
-    The first is minus half the unit deviance, which stays accurate for huge y. The other two are
-    free of the predictors, so the solver evaluates them once for each distinct y.
+    The log-likelihood is the sum of ``derivatives``, ``constant`` and ``dispersion_terms``. A family
+    may put all of it in the first. The methods that are not abstract are right for any family, and a
+    subclass overrides them where it knows a quicker way.
 
     Attributes
     ----------
-    title : str
-        The name that summaries show.
-    parts : tuple of str
-        The names of the linear predictors.
-    has_alpha : bool
-        Whether a dispersion α is fitted along with the coefficients.
-    has_scale : bool
-        Whether the likelihood has a free scale, estimated from Pearson residuals as in R.
-    is_count : bool
-        Whether y is an unbounded count.
-    is_mixture : bool
-        Whether the likelihood can have several maxima.
-    marginal : bool
-        Whether the first predictor alone gives E[Y].
-    has_log_link : bool
-    is_least_squares : bool
-        Whether the deviance is a sum of squares, so that R² and F have a meaning.
-    is_linear : bool
-        Whether it is also quadratic in the predictor, so that the information is X'X.
-    reports_expected_information : bool
-        Whether standard errors use the expected information, and it is not the observed one.
-    zero_link : str
-        The link of any zero part.
-    zero_sign : int
-        1 if the zero part's predictor rises with the probability of a zero, and -1 if it falls.
-    unit_free : bool
-        Whether the predictors are on a log or logit scale, where a change of 1 is a large one.
-    ratio_names : tuple of str or None
-        What exp(coefficient) is in each part, or None if it has no meaning.
+    name : str
+        What ``family=`` and stored models call it. A subclass that sets one enters ``FAMILIES``.
+    label : str
+        What a sentence calls it.
+    parameters : tuple of Parameter
+    support : Support
+    scale : Scale
+    fixed_dispersion : float
+        The ``dispersion_`` of a family that estimates none.
     """
 
-    title: str
-    parts: tuple[str, ...] = ("mean",)
-    has_alpha: bool = False
-    has_scale: bool = False
-    is_count: bool = False
-    is_mixture: bool = False
-    marginal: bool = True
-    has_log_link: bool = True
-    is_least_squares: bool = False
-    is_linear: bool = False
-    reports_expected_information: bool = False
-    zero_link: str = "logit"
-    zero_sign: int = 1
-    unit_free: bool = True
-    ratio_names: tuple[str, ...] | None = None
+    name: ClassVar[str]
+    label: ClassVar[str]
+    parameters: ClassVar[tuple[Parameter, ...]]
+    support: ClassVar[Support]
+    scale: ClassVar[Scale] = FIXED
+    fixed_dispersion: ClassVar[float] = 1.0
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            FAMILIES[cls.name] = cls
 
     @abstractmethod
-    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
-        """Return the part of the log-likelihood that depends on the predictors, with its derivatives."""
+    def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
+        """Return the log-likelihood, less the two terms below, with its derivatives."""
 
     @abstractmethod
-    def constant(self, y: Array, trials: Array | None = None) -> Array:
-        """Return the part of the log-likelihood that depends on y alone."""
-
-    def alpha_terms(self, y: Array, alpha: Any) -> tuple[Array, Array, Array]:
-        """Return the part that depends on y and α alone, with its score and information in log α."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
-        """Return one predictor on its natural scale, and the slope of that transformation."""
-
-    @abstractmethod
-    def link(self, mean: Array) -> Array:
-        """Return the first predictor of a one-part model with this mean (per trial)."""
-
-    @abstractmethod
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
         """Return the distribution of y, with the methods of a frozen scipy distribution."""
-
-    @abstractmethod
-    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
-        """Return Var[Y] at a scale of 1, given the predictors and their E[Y]."""
 
     @abstractmethod
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         """Return which values of y are impossible, and the rule that they break."""
 
     @abstractmethod
-    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        """Return E[Y]."""
-
-    @abstractmethod
     def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
         """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
+
+    def constant(self, y: Array, trials: Array | None = None) -> Array:
+        """Return any part of the log-likelihood that depends on y alone. It is 0 where y is."""
+        return np.zeros(y.shape)
+
+    def dispersion_terms(self, y: Array, eta: Array) -> tuple[Array, Array, Array] | None:
+        """Return any part that depends on y and the last predictor alone, with its score and information.
+
+        It is 0 where y is. For a constant dispersion the solver evaluates it once for each distinct y.
+        """
+        return None
+
+    @property
+    def title(self) -> str:
+        return self.label[0].upper() + self.label[1:]
+
+    @property
+    def link(self) -> Link:
+        """The link of the mean part."""
+        return self.parameters[0].link
+
+    @property
+    def needs_whole_numbers(self) -> bool:
+        return self.support.discrete and not self.scale.estimated
+
+    def explanation(self) -> list[str]:
+        """Return the sentences with which a summary says what the parameters mean."""
+        return []
+
+    def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
+        """Return E[Y]."""
+        return self.distribution(eta, trials=trials).mean()
+
+    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
+        """Return Var[Y] at a scale of 1, given the predictors and their E[Y]."""
+        return self.distribution(eta, trials=trials).var()
+
+    def mean_shift(self, zero_logit: Array) -> Array:
+        """Return what the mean part must gain to keep E[Y] when a zero part has this logit."""
+        return np.zeros(np.shape(zero_logit))
 
     def zero_logit(self, eta: Array) -> Array:
         """Return the logit of a (structural) zero, given the zero part's predictor."""
         return eta
 
-    def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        """Return twice the log-likelihood lost against the best predictors for each row alone."""
-        return np.maximum(-2 * self.derivatives(y, eta, alpha, trials).value, 0)
+    def without_zero_part(self) -> Family:
+        """Return the family that is left when no zero is structural."""
+        return self
 
-    def expected_information(
-        self, eta: Predictors, alpha: Any = None, trials: Array | None = None
-    ) -> dict[tuple[int, int], Array]:
-        """Return the expected information of the predictors, with α held fixed."""
-        # In an exponential family the observed information is linear in y.
-        return {(0, 0): self.derivatives(self.mean(eta, alpha, trials), eta, alpha, trials).information[0, 0]}
+    def dispersion_pair(self) -> tuple[Family, Family]:
+        """Return the family's forms without and with overdispersion."""
+        raise NotImplementedError
+
+    def starting_rate(self, response: Array, size: Array, unit: float) -> Array:
+        """Return the mean for each trial or unit of exposure, kept off the edge of its range."""
+        return (response + 0.1 * unit) / (size + 0.2 * unit * self.support.bounded)
+
+    def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
+        """Return the working residuals and weights that lead to a start for the mean part."""
+        slope = self.link.jet(eta)[1] * (1 if trials is None else trials)
+        others = [parameter.link.forward(np.full(1, parameter.start)) for parameter in self.parameters[1:]]
+        return (y - mean) / slope, slope**2 / self.variance([eta, *others], mean, trials)
+
+    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+        """Return, row by row, any terms whose sums ``starting_dispersion`` needs."""
+        return []
+
+    def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:
+        return self.parameters[-1].start
+
+    def best_constant(self, rate: Array) -> Array | None:
+        """Return the mean part that fits best if it is constant, given the mean of y; None if it has to be sought."""
+        return None
+
+    def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
+        """Return the highest value of ``derivatives`` that any mean part could give each row."""
+        alike = trials is None and all(np.size(predictor) == 1 for predictor in eta[1:])
+        values, index = np.unique(y, return_inverse=True) if alike else (y, ...)
+        centre = self.link.forward(np.maximum(values, self.support.discrete))
+        low, high = centre + _BRACKET[0], centre + _BRACKET[1]
+        others = [np.ravel(predictor) if alike else predictor for predictor in eta[1:]]
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            rising = self.derivatives(values, [middle, *others], trials).score[0] > 0
+            low, high = np.where(rising, middle, low), np.where(rising, high, middle)
+        return self.derivatives(values, [low, *others], trials).value[index]
+
+    def unit_deviance(self, y: Array, eta: Predictors, trials: Array | None = None) -> Array:
+        """Return twice the log-likelihood lost against the best predictors for each row alone."""
+        return np.maximum(2 * (self.saturated(y, eta, trials) - self.derivatives(y, eta, trials).value), 0)
+
+    def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
+        """Yield values of y, with weights, over which this family's information averages to its expectation.
+
+        They are every count that matters while those are few, and otherwise the middles of widening bins.
+        """
+        low, high = distribution.ppf(_TAIL) - self.support.discrete, distribution.ppf(1 - _TAIL)
+        edge, below = low, 0.0
+        for step in range(1, _NODES + 1):
+            width = np.expm1(np.log1p(high - low) * step / _NODES)
+            top = low + (np.maximum(np.round(width), step) if self.support.discrete else width)
+            reached = distribution.cdf(top)
+            yield (edge + top + self.support.discrete) / 2, reached - below
+            edge, below = top, reached
+            if (top >= high).all():
+                return
+
+    def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
+        """Return the expectation of the information, at least among the mean and any zero part."""
+        out: Cells = {}
+        for y, weight in self.information_nodes(self.distribution(eta, trials=trials)):
+            for key, cell in self.derivatives(y, eta, trials).information.items():
+                out[key] = out.get(key, 0) + weight * cell
+        return out
+
+    @property
+    def reports_expected(self) -> bool:
+        """Whether standard errors rest on the expected information, and it is not the observed one."""
+        return False
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the log-likelihood is minus half a sum of squares in the predictor, so that one step fits it."""
+        return False
+
+    @property
+    def is_orthogonal(self) -> bool:
+        """Whether the mean's estimate is independent of the other parameters', so that tests may hold those fixed."""
+        return len(self.parameters) == 1
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         """Return the log-likelihood, less ``constant``, at R's estimate of a free scale."""
         return -deviance / 2
 
-    def explanation(self) -> list[str]:
-        """Return the sentences with which a summary says what the parameters mean."""
-        return []
+
+class ExponentialFamily(Family):
+    """A family whose ``derivatives`` are of minus half the unit deviance, and whose score is linear in y."""
+
+    def best_constant(self, rate: Array) -> Array:
+        return self.link.forward(rate)
+
+    def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
+        return 0.0
+
+    def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
+        return self.derivatives(self.mean(eta, trials), eta, trials).information
+
+    @property
+    def is_orthogonal(self) -> bool:
+        return True
+
+
+def family_names(kind: type) -> list[str]:
+    """Return the names of the families of one kind."""
+    return sorted(name for name, family in FAMILIES.items() if issubclass(family, kind))

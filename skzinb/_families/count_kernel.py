@@ -1,4 +1,4 @@
-"""The Poisson and negative binomial log-likelihood, on which every count family is built.
+"""The Poisson and negative binomial log-likelihood.
 
 With u = (y - μ) / (1 + αμ), the log-probability is
 
@@ -13,12 +13,10 @@ import numpy as np
 from scipy import special
 
 from skzinb._core import Array
-from skzinb._core.reductions import largest, smallest
 from skzinb._families.base import Derivatives
+from skzinb._families.links import LOG_MEAN_LIMIT
 from skzinb._families.special import stirling_remainder
 
-# Beyond this |log μ| the log-likelihood is linear in it (or hopeless), so exp need not go further.
-LOG_MEAN_LIMIT = 300.0
 _SMALL_ALPHA = 1e-3
 _SMALLEST_ALPHA = 1e-60
 # Below the first count the plain formulas lose no digits that matter; above the second they lose many.
@@ -31,7 +29,7 @@ def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = Fa
     ``alpha=None`` is the Poisson. ``precise`` keeps relative accuracy where the value is tiny.
     """
     overshoot = None
-    if not largest(np.abs(log_mu)) <= LOG_MEAN_LIMIT:
+    if not np.abs(log_mu).max(initial=0) <= LOG_MEAN_LIMIT:
         held = np.clip(log_mu, -LOG_MEAN_LIMIT, LOG_MEAN_LIMIT)
         overshoot, log_mu = log_mu - held, held
     mu = np.exp(log_mu)
@@ -65,7 +63,7 @@ def _count_term(y: Array, target: Array, u: Array) -> Array:
     divisor = np.maximum(y, 1e-150)
     log = target / divisor
     np.log(log, out=log)
-    if largest(y) > _LARGE_COUNT:
+    if y.max(initial=0) > _LARGE_COUNT:
         excess = -u / divisor
         np.log1p(excess, out=log, where=np.abs(excess) < 0.5)
     log *= y
@@ -82,7 +80,7 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
     spread = alpha_y + 1
     ratio = spread * shrink
     log_ratio = np.log(ratio)
-    near_poisson = smallest(alpha) < _SMALL_ALPHA
+    near_poisson = np.min(alpha) < _SMALL_ALPHA
     if near_poisson or precise:
         x = alpha * u
         np.log1p(x, out=log_ratio, where=x > -0.5)
@@ -106,7 +104,7 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
 
 def saturated_poisson(y: Array) -> Array:
     """Return the Poisson log-probability of y at μ = y."""
-    if largest(y) < _SMALL_COUNT:
+    if y.max(initial=0) < _SMALL_COUNT:
         return special.xlogy(y, y) - y - special.gammaln(y + 1)
     positive = y > 0
     safe = np.where(positive, y, 1.0)
@@ -115,9 +113,9 @@ def saturated_poisson(y: Array) -> Array:
 
 def saturated_count(y: Array, alpha: Any) -> Array:
     """Return the log-probability of y at μ = y; ``alpha=None`` is the Poisson."""
-    top = largest(y)
+    top = y.max(initial=0)
     if np.ndim(alpha) == 0 and top + 1 < y.size and ((whole := y.astype(np.intp)) == y).all():
-        # Gamma functions are dear, and counts repeat.
+        # Gamma functions are slow, and counts repeat.
         return saturated_count(np.arange(top + 1), alpha).take(whole)
     return saturated_poisson(y) + (0 if alpha is None else overdispersion_terms(y, alpha)[0])
 

@@ -7,60 +7,47 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special, stats
 
-from skzinb._core import Array
-from skzinb._core.reductions import smallest
-from skzinb._families.base import Derivatives, Family, Predictors
+from skzinb._core import Array, cached_property
+from skzinb._families.base import Cells, Derivatives, ExponentialFamily, Predictors
 from skzinb._families.count_kernel import saturated_poisson
 from skzinb._families.links import LINKS
+from skzinb._families.parameters import Parameter
 from skzinb._families.special import stirling_remainder
+from skzinb._families.support import FREE, POSITIVE, REAL, RESIDUAL_VARIANCE, SUCCESSES
 
 _TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
-class Linked(Family):
+class Linked(ExponentialFamily):
     """A one-part family whose link is a choice."""
 
     link_name: str
-    label: ClassVar[str]
     default_link: ClassVar[str]
 
     @property
-    def title(self) -> str:  # type: ignore[override]
+    def title(self) -> str:
         return f"{self.label} GLM, {self.link_name} link"
 
-    @property
-    def has_log_link(self) -> bool:  # type: ignore[override]
-        return self.link_name == "log"
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        link = LINKS[self.link_name]
+        return (Parameter("mean", link, ratio=link.ratio, exposure=1),)
 
-    @property
-    def reports_expected_information(self) -> bool:  # type: ignore[override]
-        return self.link_name != self.default_link
-
-    @property
-    def unit_free(self) -> bool:  # type: ignore[override]
-        return LINKS[self.link_name].unit_free
-
-    @property
-    def ratio_names(self) -> tuple[str, ...] | None:  # type: ignore[override]
-        return {"log": ("mean ratio",), "logit": ("odds ratio",), "cloglog": ("hazard ratio",)}.get(self.link_name)
-
-    def inverse_link(self, eta: Array, part: int = 0) -> tuple[Array, Array]:
-        return LINKS[self.link_name].jet(eta)[:2]
-
-    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        mean = LINKS[self.link_name].inverse(eta[0])
+    def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
+        mean = self.link.inverse(eta[0])
         return mean if trials is None else mean * trials
 
-    def link(self, mean: Array) -> Array:
-        return LINKS[self.link_name].forward(mean)
+    @property
+    def reports_expected(self) -> bool:
+        return self.link_name != self.default_link
 
 
 class PowerVariance(Linked):
     """A continuous family with Var[Y] = φ μ^power."""
 
     power: ClassVar[int]
-    has_scale = True
+    support, scale = POSITIVE, FREE
 
     @abstractmethod
     def _deviance(self, y: Array, mean: Array) -> Array: ...
@@ -68,12 +55,12 @@ class PowerVariance(Linked):
     def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
         return self._deviance(y, mean)
 
-    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
-        if self.is_linear:
+    def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
+        if self.is_quadratic:
             residual = y - eta[0]
             return Derivatives(-0.5 * residual * residual, [residual], {(0, 0): np.ones(residual.shape)})
-        mean, slope, curvature = LINKS[self.link_name].jet(eta[0])
-        if self.power and not smallest(mean, 1) > 0:
+        mean, slope, curvature = self.link.jet(eta[0])
+        if self.power and not mean.min(initial=1) > 0:
             mean = np.where(mean > 0, mean, np.nan)
         value, residual = self._deviance(y, mean), y - mean
         value *= -0.5
@@ -85,24 +72,26 @@ class PowerVariance(Linked):
             information /= variance
         return Derivatives(value, [residual * slope], {(0, 0): information - residual * curvature})
 
-    def unit_deviance(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
+    def unit_deviance(self, y: Array, eta: Predictors, trials: Array | None = None) -> Array:
         return np.maximum(self._deviance(y, self.mean(eta)), 0)
 
-    def expected_information(
-        self, eta: Predictors, alpha: Any = None, trials: Array | None = None
-    ) -> dict[tuple[int, int], Array]:
-        mean, slope = self.inverse_link(eta[0])
+    def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
+        mean, slope, _ = self.link.jet(eta[0])
         return {(0, 0): slope**2 / mean**self.power}
+
+    def starting_rate(self, response: Array, size: Array, unit: float) -> Array:
+        rate = response / size
+        return rate if np.isfinite(self.link.forward(rate)).all() else np.abs(rate) + 1e-3
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return -self.power / 2 * np.log(y) if self.power else np.zeros(y.shape)
 
-    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
+    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
         return mean**self.power
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
-        return y <= (0 if self.power else -np.inf), rule
+        return y <= self.support.lowest, rule
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         return -total_weight / 2 * (np.log(2 * np.pi * deviance / total_weight) + 1)
@@ -111,18 +100,18 @@ class PowerVariance(Linked):
 class Gaussian(PowerVariance):
     """Normal errors."""
 
-    label, default_link, power = "Gaussian", "identity", 0
-    is_least_squares = True
+    name, label, default_link, power = "gaussian", "Gaussian", "identity", 0
+    support, scale = REAL, RESIDUAL_VARIANCE
 
     @property
-    def is_linear(self) -> bool:  # type: ignore[override]
+    def is_quadratic(self) -> bool:
         return self.link_name == "identity"
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         return (y - mean) ** 2
 
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
-        return stats.norm(self.mean(eta), np.sqrt(dispersion))
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
+        return stats.norm(self.mean(eta), np.sqrt(scale))
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         # R reads prior weights as precisions here, but as repeats in the other families.
@@ -132,14 +121,14 @@ class Gaussian(PowerVariance):
 class Gamma(PowerVariance):
     """A constant coefficient of variation."""
 
-    label, default_link, power = "Gamma", "inverse", 2
+    name, label, default_link, power = "gamma", "Gamma", "inverse", 2
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         ratio = y / mean
         return 2 * (ratio - 1 - np.log(ratio))
 
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
-        return stats.gamma(1 / dispersion, scale=self.mean(eta) * dispersion)
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
+        return stats.gamma(1 / scale, scale=self.mean(eta) * scale)
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         remainder = stirling_remainder(np.divide(total_weight, deviance))[0]
@@ -149,13 +138,13 @@ class Gamma(PowerVariance):
 class InverseGaussian(PowerVariance):
     """A variance that grows as the cube of the mean."""
 
-    label, default_link, power = "Inverse Gaussian", "inverse_squared", 3
+    name, label, default_link, power = "inverse_gaussian", "Inverse Gaussian", "inverse_squared", 3
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         return (y / mean - 1) ** 2 / y
 
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
-        return stats.invgauss(self.mean(eta) * dispersion, scale=1 / dispersion)
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
+        return stats.invgauss(self.mean(eta) * scale, scale=1 / scale)
 
 
 def _saturated(successes: Array, failures: Array) -> Array | float:
@@ -169,12 +158,12 @@ def _saturated(successes: Array, failures: Array) -> Array | float:
 class Binomial(Linked):
     """Successes out of a known number of trials."""
 
-    label, default_link = "Binomial", "logit"
+    name, label, default_link, support = "binomial", "Binomial", "logit", SUCCESSES
 
-    def derivatives(self, y: Array, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Derivatives:
+    def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         size = 1.0 if trials is None else trials
         failures = size - y
-        value, score, information = LINKS[self.link_name].binomial(eta[0], y, failures)
+        value, score, information = self.link.binomial(eta[0], y, failures)
         value -= _saturated(y, failures)
         return Derivatives(value, [score], {(0, 0): information})
 
@@ -191,21 +180,13 @@ class Binomial(Linked):
             out[mixed] = saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
         return out
 
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> Any:
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
         return stats.binom(1 if trials is None else trials.round().astype(np.int64), self.mean(eta).clip(0, 1))
 
-    def variance(self, eta: Predictors, mean: Array, alpha: Any = None, trials: Array | None = None) -> Array:
+    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
         return mean * np.maximum(1 - (mean if trials is None else mean / trials), 1e-17)
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         if trials is None:
             return (y < 0) | (y > 1), "it must be 0 or 1. For counts of successes, name the denominator with trials="
         return (y < 0) | (y > trials), "successes must lie between 0 and the number of trials"
-
-
-GLM_FAMILIES: dict[str, type[Linked]] = {
-    "gaussian": Gaussian,
-    "binomial": Binomial,
-    "gamma": Gamma,
-    "inverse_gaussian": InverseGaussian,
-}

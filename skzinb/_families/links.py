@@ -1,7 +1,7 @@
-"""Link functions of the GLM families."""
+"""Link functions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -11,25 +11,48 @@ from skzinb._families.special import logistic
 
 # A function's value and its first two derivatives.
 Jet = tuple[Array, Array, Array]
+# Beyond this |log μ| a count's log-likelihood is linear in it (or hopeless), so exp need not go further.
+LOG_MEAN_LIMIT = 300.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Link:
     """A link, its inverse, and the binomial log-likelihood where its tails need care.
 
-    ``slopes`` takes a predictor and its mean to the inverse's first two derivatives.
+    Attributes
+    ----------
+    derivatives : callable
+        Takes a predictor and its mean to the inverse's first two derivatives.
+    unit_free : bool
+        Whether the predictor is on a scale like the log or the logit, where a change of 1 is a large one.
+    ratio : str or None
+        What exp(coefficient) is, if it has a meaning.
+    logits_per_unit : float
+        About how far a logit moves for one unit of this predictor.
     """
 
+    name: str
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
-    slopes: Callable[[Array, Array], tuple[Array, Array]]
+    derivatives: Callable[[Array, Array], tuple[Array, Array]]
     unit_free: bool = False
     careful_binomial: Callable[[Array, Array, Array], Jet] | None = None
+    ratio: str | None = None
+    logits_per_unit: float = 1.0
+
+    @property
+    def is_multiplicative(self) -> bool:
+        """Whether adding to the predictor multiplies the mean."""
+        return self.name == "log"
+
+    def __reduce__(self) -> tuple[Callable[[str], "Link"], tuple[str]]:
+        # A worker has the same links, so it is sent only which one this is.
+        return _link_named, (next(key for key, link in _ALL.items() if link is self),)
 
     def jet(self, eta: Array) -> Jet:
         """Return the mean and its first two derivatives."""
         mean = self.inverse(eta)
-        return mean, *self.slopes(eta, mean)
+        return mean, *self.derivatives(eta, mean)
 
     def binomial(self, eta: Array, successes: Array, failures: Array) -> Jet:
         """Return successes × log p + failures × log(1 - p), its score and its information."""
@@ -40,7 +63,9 @@ class Link:
 
 
 def _weigh(successes: Array, log_p: Jet, failures: Array, log_q: Jet) -> Jet:
-    value, score, curvature = (successes * own + failures * other for own, other in zip(log_p, log_q, strict=True))
+    value, score, curvature = (
+        successes * success + failures * failure for success, failure in zip(log_p, log_q, strict=True)
+    )
     return value, score, -curvature
 
 
@@ -49,15 +74,17 @@ def _log(value: Array, slope: Array, curvature: Array) -> Jet:
     return np.log(value), ratio, curvature / value - ratio**2
 
 
-def _power(forward: Callable[[Array], Array], exponent: float, *, positive: bool = True) -> Link:
-    def slopes(eta: Array, mean: Array) -> tuple[Array, Array]:
+def _power(name: str, forward: Callable[[Array], Array], exponent: float, *, positive: bool = True) -> Link:
+    def derivatives(eta: Array, mean: Array) -> tuple[Array, Array]:
         slope = exponent * mean / eta
         return slope, (exponent - 1) * slope / eta
 
-    return Link(forward, lambda eta: (np.where(eta > 0, eta, np.nan) if positive else eta) ** exponent, slopes)
+    return Link(
+        name, forward, lambda eta: (np.where(eta > 0, eta, np.nan) if positive else eta) ** exponent, derivatives
+    )
 
 
-def _expit_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
+def _expit_derivatives(eta: Array, p: Array) -> tuple[Array, Array]:
     slope = p * special.expit(-eta)
     return slope, slope * (1 - 2 * p)
 
@@ -68,7 +95,7 @@ def _logit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     return successes * eta - trials * softplus, successes * complement - failures * p, trials * p * complement
 
 
-def _normal_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
+def _normal_derivatives(eta: Array, p: Array) -> tuple[Array, Array]:
     density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
     return density, -eta * density
 
@@ -81,7 +108,7 @@ def _probit_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     return _weigh(successes, lower(eta, 1), failures, lower(-eta, -1))
 
 
-def _gumbel_slopes(eta: Array, p: Array) -> tuple[Array, Array]:
+def _gumbel_derivatives(eta: Array, p: Array) -> tuple[Array, Array]:
     rate = np.exp(np.minimum(eta, 300))
     density = rate * np.exp(-rate)
     return density, density * (1 - rate)
@@ -94,25 +121,35 @@ def _cloglog_binomial(eta: Array, successes: Array, failures: Array) -> Jet:
     return _weigh(successes, (log_p, slope, slope * (1 - rate - slope)), failures, (-rate, -rate, -rate))
 
 
+def _logit(mean: Array) -> Array:
+    return np.log(mean / (1 - mean))
+
+
 LINKS = {
-    "identity": Link(lambda mean: mean, lambda eta: eta, lambda eta, _: (np.ones(eta.shape), np.zeros(eta.shape))),
-    "log": Link(np.log, np.exp, lambda _, mean: (mean, mean), unit_free=True),
-    "logit": Link(
-        lambda mean: np.log(mean / (1 - mean)),
-        special.expit,
-        _expit_slopes,
-        unit_free=True,
-        careful_binomial=_logit_binomial,
-    ),
-    "probit": Link(special.ndtri, special.ndtr, _normal_slopes, unit_free=True, careful_binomial=_probit_binomial),
-    "cloglog": Link(
-        lambda mean: np.log(-np.log1p(-mean)),
-        lambda eta: -np.expm1(-np.exp(eta)),
-        _gumbel_slopes,
-        unit_free=True,
-        careful_binomial=_cloglog_binomial,
-    ),
-    "inverse": _power(lambda mean: 1 / mean, -1, positive=False),
-    "inverse_squared": _power(lambda mean: 1 / mean**2, -0.5),
-    "sqrt": _power(np.sqrt, 2),
+    link.name: link
+    for link in (
+        Link("identity", np.positive, np.positive, lambda eta, _: (np.ones(eta.shape), np.zeros(eta.shape))),
+        Link("log", np.log, np.exp, lambda _, mean: (mean, mean), True, ratio="mean ratio"),
+        Link("logit", _logit, special.expit, _expit_derivatives, True, _logit_binomial, "odds ratio"),
+        Link("probit", special.ndtri, special.ndtr, _normal_derivatives, True, _probit_binomial, None, 1.6),
+        Link(
+            "cloglog",
+            lambda mean: np.log(-np.log1p(-mean)),
+            lambda eta: -np.expm1(-np.exp(eta)),
+            _gumbel_derivatives,
+            True,
+            _cloglog_binomial,
+            "hazard ratio",
+            1.6,
+        ),
+        _power("inverse", lambda mean: 1 / mean, -1, positive=False),
+        _power("inverse_squared", lambda mean: 1 / mean**2, -0.5),
+        _power("sqrt", np.sqrt, 2),
+    )
 }
+COUNT_LOG = replace(LINKS["log"], inverse=lambda eta: np.exp(np.minimum(eta, LOG_MEAN_LIMIT)))
+_ALL = LINKS | {"count log": COUNT_LOG}
+
+
+def _link_named(key: str) -> Link:
+    return _ALL[key]

@@ -1,41 +1,51 @@
 """Zero-inflated counts, latent and marginal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._core.reductions import largest
-from skzinb._families.base import Derivatives, Predictors
-from skzinb._families.count_kernel import count_derivatives
-from skzinb._families.counts import TwoPartCount
-from skzinb._families.distributions import CountDistribution
-from skzinb._families.special import LOGIT_LIMIT, logistic, probabilities
+from skzinb._families.base import Derivatives, Family, Predictors
+from skzinb._families.count_distribution import CountDistribution
+from skzinb._families.parameters import MEAN, ZERO, Parameter
+from skzinb._families.special import LOGIT_LIMIT, probabilities
+from skzinb._families.wrappers import TwoPart, around_zero_part
+
+_INFLATION = Parameter(
+    "zero",
+    symbol="pi",
+    quantity="a structural zero",
+    boundary="There are no excess zeros: CountGLMRegressor gives the same fit.",
+    latent=True,
+)
 
 
 @dataclass(frozen=True)
-class ZeroInflated(TwoPartCount):
+class ZeroInflated(TwoPart):
     """A structural zero with probability π, and otherwise a count with mean μ.
 
     The first predictor is log μ, or with ``marginal`` log E[Y] = log μ - softplus(logit π).
     """
 
     marginal: bool = False
-    is_mixture = True
+    name = "zero_inflated"
 
     @property
-    def title(self) -> str:  # type: ignore[override]
-        count = "negative binomial" if self.has_alpha else "Poisson"
-        return f"{'Marginal' if self.marginal else 'Latent'} zero-inflated {count}"
+    def label(self) -> str:  # type: ignore[override]
+        return f"{'marginal' if self.marginal else 'latent'} zero-inflated {self.base.label}"
 
-    def _logit_derivatives(self, y: Array, eta: Predictors, alpha: Any) -> Derivatives:
-        logit, zero = eta[1], (y == 0).astype(float)
-        extreme = not largest(np.abs(logit)) <= LOGIT_LIMIT
+    @property
+    def _leading(self) -> tuple[Parameter, Parameter]:
+        mean = self.base.parameters[MEAN]
+        return mean if self.marginal else replace(mean, quantity="mean {} (count part)"), _INFLATION
+
+    def _logit_derivatives(self, y: Array, logit: Array, eta: Predictors) -> Derivatives:
+        zero, extreme = (y == 0).astype(float), not np.abs(logit).max(initial=0) <= LOGIT_LIMIT
         pi, complement = probabilities(np.minimum(logit, LOGIT_LIMIT) if extreme else logit)
         excess = np.maximum(logit - LOGIT_LIMIT, 0) if extreme else 0
-        log_mu = eta[0] - np.log(complement) + excess if self.marginal else eta[0]
-        count = count_derivatives(y, log_mu, alpha if self.has_alpha else None)
+        count = self.base.derivatives(y, [eta[0] - np.log(complement) + excess, *eta[1:]] if self.marginal else eta)
 
         # P(y) is exp(value) × (structural + counted), where for a positive count the first term is 0.
         counted, structural = count.value * zero, pi * zero
@@ -52,43 +62,38 @@ class ZeroInflated(TwoPartCount):
         counted /= total
         structural = structural / total
         value += np.log(total, out=total)
-        doubt, pi_variance = structural * counted, pi * complement
 
-        u = count.score[0]
-        cross = doubt * u
-        score = [counted * u, structural - pi]
-        information = {(0, 0): counted * count.information[0, 0], (0, 1): cross, (1, 1): pi_variance - doubt}
-        information[0, 0] -= cross * u
-        if self.has_alpha:
-            v = count.score[1]
-            score.append(counted * v)
-            doubt *= v
-            information[1, 2] = doubt
-            for key, source, product in (((0, 2), (0, 1), cross), ((2, 2), (1, 1), doubt)):
-                information[key] = count.information[source]
-                information[key] *= counted
-                information[key] -= product * v
+        # Not knowing a zero's kind costs the information that is the variance of the score over the two kinds.
+        doubt, pi_variance = structural * counted, pi * complement
+        with_zero, cells = [doubt * score for score in count.score], {}
+        for i, j in combinations_with_replacement(range(len(eta)), 2):
+            cells[i, j] = counted * count.information.get((i, j), 0)
+            cells[i, j] -= with_zero[i] * count.score[j]
+        information = around_zero_part(cells) | {(MEAN, ZERO): with_zero[0], (ZERO, ZERO): pi_variance - doubt}
+        information |= {(ZERO, k): cell for k, cell in enumerate(with_zero[1:], 2)}
+        score = [counted * score for score in count.score]
+        score.insert(ZERO, structural - pi)
         if self.marginal:
-            # The chain rule for log μ = η + softplus(logit π).
-            score[1] += pi * score[0]
-            information[0, 1] = pi * information[0, 0]
-            information[0, 1] += cross
-            cross += information[0, 1]
-            cross *= pi
-            information[1, 1] += cross
-            information[1, 1] -= pi_variance * score[0]
-            if self.has_alpha:
-                information[1, 2] += pi * information[0, 2]
+            _shift_mean_by_zero_part(score, information, pi, pi_variance)
         return Derivatives(value, score, information)
 
-    def mean(self, eta: Predictors, alpha: Any = None, trials: Array | None = None) -> Array:
-        mean = self.inverse_link(eta[0])[0]
-        return mean if self.marginal else mean / (1 + np.exp(self.zero_logit(eta[1])))
+    def mean_shift(self, zero_logit: Array) -> Array:
+        return np.zeros(np.shape(zero_logit)) if self.marginal else super().mean_shift(zero_logit)
 
-    def distribution(self, eta: Predictors, dispersion: Any, trials: Array | None = None) -> CountDistribution:
-        logit = self.zero_logit(eta[1])
-        log_mu = eta[0] + logistic(logit)[2] if self.marginal else eta[0]
-        return CountDistribution(log_mu, self._alpha(dispersion), inflation=logit)
+    def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
+        mean = self.link.inverse(eta[MEAN])
+        return mean if self.marginal else mean / (1 + np.exp(self.zero_logit(eta[ZERO])))
+
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
+        logit, (mean, *others) = self._split(eta)
+        log_mu = mean + super().mean_shift(logit) if self.marginal else mean
+        return CountDistribution.of(self.base.distribution([log_mu, *others]), logit)
+
+    def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
+        return self.base.saturated(y, self._split(eta)[1])
+
+    def without_zero_part(self) -> Family:
+        return self.base
 
     def explanation(self) -> list[str]:
         mean = (
@@ -98,4 +103,18 @@ class ZeroInflated(TwoPartCount):
             "not a ratio of overall means. marginal_effects gives those."
         )
         zero = f"The zero part is {self.zero_link} pi, and pi is the probability of a structural zero."
-        return [mean, zero, *super().explanation()]
+        return [mean, zero, *self.base.explanation()]
+
+
+def _shift_mean_by_zero_part(score: list[Array], information: dict[Any, Array], slope: Array, curvature: Array) -> None:
+    """Apply, in place, the chain rule for log μ = η + softplus(logit π), given the softplus's derivatives."""
+    latent = information[MEAN, ZERO]
+    information[MEAN, ZERO] = slope * information[MEAN, MEAN]
+    information[MEAN, ZERO] += latent
+    latent += information[MEAN, ZERO]
+    latent *= slope
+    information[ZERO, ZERO] += latent
+    information[ZERO, ZERO] -= curvature * score[MEAN]
+    score[ZERO] += slope * score[MEAN]
+    for k in range(2, len(score)):
+        information[ZERO, k] += slope * information[MEAN, k]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,7 +12,7 @@ import pandas as pd
 from scipy import sparse as sp
 from sklearn.utils import check_array
 
-from skzinb._core import Array
+from skzinb._core import Array, cached_property, thresholds
 from skzinb._features.values import Kind, Labels, is_plain
 
 
@@ -30,9 +29,6 @@ class Container(ABC):
 
     @staticmethod
     def of(X: Any) -> Container:
-        if type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape) and X.dtype == float:
-            # check_array would return it as it is, in a tenth of a small fit's time.
-            return Matrix(X)
         if isinstance(X, pd.DataFrame):
             return PandasFrame(X, X.columns.tolist(), X.index)
         if is_partitioned(X) or isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
@@ -77,8 +73,7 @@ class PandasFrame(Container):
 
     def __init__(self, data: Any, headers: Sequence[Any], index: Any) -> None:
         super().__init__(data, headers, index)
-        # A block of columns takes as long to get as a dozen single ones, which only many rows repay.
-        self._shortest_run = 12 if len(index) < 20_000 else 2
+        self._shortest_run = thresholds.FRAME_BLOCK_COLUMNS if len(index) < thresholds.FRAME_BLOCK_ROWS else 2
 
     @cached_property
     def _plain(self) -> list[bool]:
@@ -137,8 +132,10 @@ def as_series(values: Any) -> Any:
 def _encode(column: Any) -> Labels:
     """Return a column of text as codes, -1 where it is missing, and its levels: an enum's own, or sorted."""
     text = column.cast(nw.String)
-    own = column.dtype.categories if isinstance(column.dtype, nw.Enum) else sorted(text.drop_nulls().unique().to_list())
-    if not (levels := list(own)):
+    present = (
+        column.dtype.categories if isinstance(column.dtype, nw.Enum) else sorted(text.drop_nulls().unique().to_list())
+    )
+    if not (levels := list(present)):
         return Labels(np.full(len(column), -1), levels)
     codes = text.fill_null(levels[0]).replace_strict(levels, range(len(levels)), return_dtype=nw.Int32).to_numpy()
     return Labels(np.where(text.is_null().to_numpy(), -1, codes), levels)

@@ -11,7 +11,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.options import check_whole, listing, suggestion
-from skzinb._core.stores import Band, Layout
+from skzinb._core.stores import Band, BandLayout
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings, column_name, function_name, identity
 from skzinb._features.formula import Written
@@ -82,7 +82,7 @@ class Spline(Number):
         assert band.layout.mixing is not None
         # The functions sum to 1, so centring them only mixes them.
         return Band(
-            band.first, band.values, Layout(1, band.layout.size, mixing=band.layout.mixing[:, :-1] - self.means)
+            band.first, band.values, BandLayout(1, band.layout.size, mixing=band.layout.mixing[:, :-1] - self.means)
         )
 
 

@@ -40,12 +40,16 @@ def split_offsets(terms: Terms) -> tuple[Terms, tuple[ast.expr, ...]]:
     """Return the terms that have columns, and the argument of each offset()."""
     kept, offsets = [], []
     for term in terms:
-        calls = [own.node for own in term if isinstance(own.node, ast.Call) and function_name(own.node) == "offset"]
+        calls = [
+            factor.node
+            for factor in term
+            if isinstance(factor.node, ast.Call) and function_name(factor.node) == "offset"
+        ]
         if not calls:
             kept.append(term)
         elif len(term) > 1 or len(calls[0].args) != 1 or calls[0].keywords:
             raise ValueError(
-                f"{':'.join(own.text for own in term)}: offset() is a term of its own with one argument, as in "
+                f"{':'.join(factor.text for factor in term)}: offset() is a term of its own with one argument, as in "
                 "x + offset(log(hours))."
             )
         else:

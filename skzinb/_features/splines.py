@@ -1,4 +1,4 @@
-"""Place knots, evaluate B-spline bases and build their penalties."""
+"""Place knots, let scikit-learn make the B-spline basis on them, evaluate it as a band, and build its penalty."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline
+from sklearn.preprocessing import SplineTransformer
 
-from skzinb._core import Array
+from skzinb._core import Array, thresholds
 from skzinb._core.options import check_choice, check_whole
-from skzinb._core.stores import Band, Layout
+from skzinb._core.stores import Band, BandLayout
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._features.limits import MAX_DEGREE, MAX_KNOTS
-
-_ROWS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -52,25 +51,25 @@ SMOOTH_DEFAULTS = SplineOptions(n_knots=8, knots="uniform")
 
 @dataclass(frozen=True)
 class Basis:
-    """A B-spline basis, whose functions sum to 1. They are those of scikit-learn's SplineTransformer."""
+    """The B-splines that a SplineTransformer has learned, whose functions sum to 1.
 
-    knots: tuple[float, ...]
+    Attributes
+    ----------
+    extended_knots : tuple of float
+        The knots, with ``degree`` more at each end.
+    """
+
+    extended_knots: tuple[float, ...]
     degree: int
     extrapolation: str
 
     @property
+    def knots(self) -> tuple[float, ...]:
+        return self.extended_knots[self.degree : -self.degree]
+
+    @property
     def size(self) -> int:
         return len(self.knots) - 1 + (0 if self.extrapolation == "periodic" else self.degree)
-
-    def extended_knots(self) -> Array:
-        """Return the knots with ``degree`` more at each end."""
-        knots, degree = np.array(self.knots), self.degree
-        if self.extrapolation == "periodic":
-            period = knots[-1] - knots[0]
-            return np.concatenate([knots[-degree - 1 : -1] - period, knots, knots[1 : degree + 1] + period])
-        steps = np.arange(1, degree + 1)
-        below, above = knots[0] - (knots[1] - knots[0]) * steps[::-1], knots[-1] + (knots[-1] - knots[-2]) * steps
-        return np.concatenate([below, knots, above])
 
     def band(self, values: Array) -> Band:
         """Return the functions at these values, of which degree + 1 are not 0 at any."""
@@ -81,13 +80,13 @@ class Basis:
             x = low + (values[rows] - low) % (high - low) if self.extrapolation == "periodic" else values[rows]
             # Counting is quicker than a binary search, whose branches cannot be predicted.
             at = (x >= pieces.starts[1:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
-            distance, own = (x - pieces.starts.take(at)) * pieces.scale, out[:, rows]
-            own[...], first[rows] = pieces.coefficients[0].take(at, axis=1), pieces.first.take(at)
+            distance, piece = (x - pieces.starts.take(at)) * pieces.scale, out[:, rows]
+            piece[...], first[rows] = pieces.coefficients[0].take(at, axis=1), pieces.first.take(at)
             for coefficients in pieces.coefficients[1:]:
-                own *= distance
-                own += coefficients.take(at, axis=1)
+                piece *= distance
+                piece += coefficients.take(at, axis=1)
 
-        list(thread_map(fill, row_slices(len(values), _ROWS_AT_ONCE), least=4))
+        list(thread_map(fill, row_slices(len(values), thresholds.LIGHT_ROWS), thresholds.THREADED_PIECES))
         return Band(first, out, pieces.layout)
 
     def __call__(self, values: Array) -> Array:
@@ -101,7 +100,7 @@ class Basis:
             differences = np.roll(identity, 1, axis=1) - 2 * identity + np.roll(identity, -1, axis=1)
             return differences.T @ differences, self.size - 1
         # Divided differences, so that a straight line is free on uneven knots too.
-        knots = self.extended_knots()
+        knots = np.array(self.extended_knots)
         gaps = np.diff(np.convolve(knots[1:-1], np.ones(self.degree) / self.degree, "valid"))
         differences = np.diff(np.diff(identity, axis=0) * (gaps.mean() / gaps)[:, None], axis=0)
         return differences.T @ differences, self.size - 2
@@ -124,21 +123,25 @@ class _Polynomials(NamedTuple):
     first: Array
     coefficients: Array
     scale: float
-    layout: Layout
+    layout: BandLayout
 
 
 @lru_cache(maxsize=256)
 def _polynomials(basis: Basis) -> _Polynomials:
     degree, count = basis.degree, len(basis.knots) - 1 + basis.degree
     scale, starts = 2.0 ** -frexp(basis.knots[-1] - basis.knots[0])[1], np.array([basis.knots[0], *basis.knots])
-    functions = BSpline.construct_fast(basis.extended_knots() * scale, np.eye(count), degree)
+    functions = BSpline.construct_fast(np.array(basis.extended_knots) * scale, np.eye(count), degree)
     pieces, first = np.arange(len(starts)), np.array([0, *range(count - degree), count - degree - 1])
     taylor = np.array([functions(starts * scale, nu=power) / factorial(power) for power in range(degree, -1, -1)])
     coefficients = np.ascontiguousarray(taylor[:, pieces, first + np.arange(degree + 1)[:, None]])
     coefficients[: degree - (basis.extrapolation == "linear"), :, :: len(starts) - 1] = 0
     # A periodic basis's last functions are its first ones again.
     return _Polynomials(
-        starts, first, coefficients, scale, Layout(1, count, mixing=np.eye(basis.size)[np.arange(count) % basis.size])
+        starts,
+        first,
+        coefficients,
+        scale,
+        BandLayout(1, count, mixing=np.eye(basis.size)[np.arange(count) % basis.size]),
     )
 
 
@@ -149,9 +152,8 @@ def place_knots(
     options.check()
     automatic = isinstance(options.n_knots, str)
     periodic = options.cyclic or options.period is not None
-    # A few thousand rows nearly always show enough distinct values.
-    distinct = len(np.unique(values[:: max(1, len(values) // 2000)]))
-    if distinct < MAX_KNOTS + MAX_DEGREE and len(values) >= 4000:
+    distinct = len(np.unique(values[:: (stride := max(1, len(values) // thresholds.DISTINCT_VALUES_ROWS))]))
+    if distinct < MAX_KNOTS + MAX_DEGREE and stride > 1:
         distinct = len(np.unique(values))
     count = options.n_knots
     if automatic:
@@ -177,24 +179,35 @@ def place_knots(
         knots = knots[np.diff(knots, prepend=-np.inf) > 1e-10 * (high - low)]
         knots[-1] = high
 
-    basis = Basis(tuple(map(float, knots)), int(options.degree), "periodic" if periodic else options.extrapolation)
-    needed = 2 if penalised else max(basis.size, 2)
+    size = len(knots) - 1 + (0 if periodic else options.degree)
+    needed = 2 if penalised else max(size, 2)
     if distinct < needed:
         raise ValueError(
             f"{name} needs {needed} distinct values, and its column has {distinct}. Lower n_knots or degree, write "
             "s() for a penalised curve, or enter the column as it is or in C()."
         )
-    if basis.size < 3 and penalised:
+    if size < 3 and penalised:
         raise ValueError(f"{name} has nothing to smooth with so few knots. Raise n_knots.")
     if periodic and len(knots) <= options.degree + 1:
         raise ValueError(f"{name} is cyclic and needs at least {options.degree + 2} distinct knots. Raise n_knots.")
-    return basis
+    return _learn_basis(
+        tuple(map(float, knots)), int(options.degree), "periodic" if periodic else options.extrapolation
+    )
+
+
+@lru_cache(maxsize=256)
+def _learn_basis(knots: tuple[float, ...], degree: int, extrapolation: str) -> Basis:
+    positions = np.array(knots)[:, None]
+    (functions,) = (
+        SplineTransformer(knots=positions, degree=degree, extrapolation=extrapolation).fit(positions).bsplines_
+    )
+    return Basis(tuple(functions.t.tolist()), functions.k, extrapolation)
 
 
 def quantiles(values: Array, frequency: Array | None, shares: Array) -> Array:
     """Return the usual interpolated quantiles of the values repeated by their frequencies."""
     if frequency is None:
-        return np.interp(shares * (len(values) - 1), np.arange(len(values)), np.sort(values))
+        return np.quantile(values, shares)
     order = np.argsort(values)
     ends = np.cumsum(frequency[order] / min(frequency.mean(), 1))
     position = shares * (ends[-1] - 1)
@@ -210,7 +223,7 @@ def _mostly_outside(values: Array, knots: Array) -> bool:
 
 
 def with_arguments(defaults: SplineOptions, name: str, arguments: dict[str, Any]) -> SplineOptions:
-    """Return the options after a term's own arguments."""
+    """Return the options after a term's piece arguments."""
     for key in arguments.keys() - vars(defaults).keys():
         hint = " For R's k or df, set n_knots, which counts both ends." if key in ("k", "df") else ""
         raise ValueError(f"{name} has no option {key!r}. It takes by, {', '.join(vars(defaults))}.{hint}")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from skzinb._core import Array
+from skzinb._core import Array, thresholds
 from skzinb._core.options import suggestion
 from skzinb._core.stores import Dense, Sparse, Store
 from skzinb._core.threads import row_slices, thread_map
@@ -47,14 +47,14 @@ def _runs(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[slice] | None
 def _all_finite(columns: Array) -> bool:
     """Say no if a value is not finite, and perhaps if one is huge. A sum is quicker than a test of each."""
     width, n_rows = columns.shape
-    if columns.size < 5000:
-        return isfinite(np.add.reduce(columns, axis=None))
     ones = np.ones((1, width))
 
     def total(rows: slice) -> float:
         return Dense(columns[:, rows]).dot(ones).sum()
 
-    return isfinite(sum(thread_map(total, row_slices(n_rows, 2**19 // width + 1), least=4)))
+    return isfinite(
+        sum(thread_map(total, row_slices(n_rows, 4 * thresholds.CACHE_CELLS // width + 1), thresholds.THREADED_PIECES))
+    )
 
 
 class Table:
@@ -131,8 +131,8 @@ class Table:
         """Return a column as floats, which if ``checked`` are finite."""
         if (values := self.cache.get(("numbers", name))) is None:
             subject, j = f"Column {name!r}", self._position(name)
-            own = self._side_by_side(slice(j, j + 1))
-            values = numbers_of(self.series(name), subject) if own is None else own.values[0]
+            store = self._side_by_side(slice(j, j + 1))
+            values = numbers_of(self.series(name), subject) if store is None else store.values[0]
             if checked:
                 self.cache["numbers", name] = check_finite(values, subject)
         return values
@@ -166,11 +166,11 @@ class Table:
             return [self._sparse_store(names, runs, checked)]
         out: list[Store] = []
         for run in runs:
-            if (own := self._side_by_side(run)) is None:
+            if (store := self._side_by_side(run)) is None:
                 out += [Dense(self.numbers(name, checked=checked)[None]) for name in self.names[run]]
                 continue
-            out.append(own)
-            if checked and not _all_finite(own.values):
+            out.append(store)
+            if checked and not _all_finite(store.values):
                 for name in self.names[run]:
                     self.numbers(name)
         return out

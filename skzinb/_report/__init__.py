@@ -1,1 +1,1 @@
-"""Covariances and summaries of a fit record. This layer does not know which family it has."""
+"""Robust covariances and summaries of a fitted model. This layer does not know which family it has."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,25 +10,25 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array
-from skzinb._core.structured import rescaled
-from skzinb._report.covariance import Covariance, prior_share
+from skzinb._core.information import DenseInformation
+from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._report.sampling import Resampler, in_batches, unit_codes
-from skzinb._solver.conditioning import kept_columns
-from skzinb._solver.problem import Problem
-from skzinb._solver.record import Fit
-from skzinb._solver.refit import Refits, refit, restack
+from skzinb._report.sandwich import prior_share
+from skzinb._solver.problem.conditioning import kept_columns
+from skzinb._solver.problem.problem import Problem, Settings
+from skzinb._solver.record.fit import Fit
+from skzinb._solver.refitting.refit import refit, restack
 from skzinb.exceptions import ResamplingWarning, _warn
 
+# A resample has no estimate of a coefficient whose standard error is this many times the fit's.
+_LOST = 100
 
-def open_parameters(refits: Refits, fit: Fit) -> Array:
+
+def open_parameters(refits: Fit, fit: Fit) -> Array:
     """Say which parameters a resample leaves without an estimate, with shape (resamples, p)."""
-    rows = fit.combinations
-    own, theirs = (
-        np.diagonal(bread, axis1=-2, axis2=-1) if rows is None else np.vecdot(rows @ bread, rows)
-        for bread in (fit.bread, refits.bread)
-    )
-    lost = ~(theirs < 1e4 * own)
-    lost[:, fit.spans[-1].stop :] = False
+    fitted, refitted = (Covariance(one.bread, fit.coordinates).std_errors() for one in (fit, refits))
+    lost = ~(refitted < _LOST * fitted)
+    lost[:, fit.layout.scalars] = False
     return lost & fit.estimable | ~refits.converged[:, None]
 
 
@@ -44,7 +45,7 @@ def bootstrap_draws(
 ) -> tuple[Array, Array]:
     """Return the parameters of each resample, and which of them are without an estimate."""
     resampler = Resampler.of(problem.rows.local("the bootstrap").whole, survey=survey)
-    batch = partial(_bootstrap_batch, problem, fit, resampler)
+    batch = partial(_bootstrap_batch, replace(problem, settings=Settings(fit.settings.prior)), fit, resampler)
     results = in_batches(batch, n_resamples, problem.totals.n_rows + problem.width**2, random_state, n_jobs)
     draws, lost = map(np.concatenate, zip(*results, strict=True))
     return draws, lost
@@ -69,13 +70,12 @@ def bootstrap_covariance(
     counts = (~lost).sum(axis=0)
     centred = np.where(lost, 0, draws - np.where(lost, 0, draws).sum(axis=0) / counts) / np.sqrt(counts - 1)
     centred[:, counts < 2] = np.nan
-    if fit.combinations is not None:
+    if (matrix := fit.coordinates.matrix) is not None:
         # Each working coefficient is the user's last one that it moves, less the later ones' shares.
-        kept = kept_columns(fit.combinations)
-        centred = linalg.solve_triangular(fit.combinations[kept], centred[:, kept].T, check_finite=False).T
+        kept = kept_columns(matrix)
+        centred = linalg.solve_triangular(matrix[kept], centred[:, kept].T, check_finite=False).T
     description = f"bootstrap, {n_resamples} resamples of {'rows' if units is None else 'clusters'}"
     description += "" if block.strata is None else " within strata"
-    inner = centred.T @ centred
-    if fit.stabilisation is not None:
-        inner += rescaled(fit.widened(prior_share(problem, fit)), fit.slopes)
-    return Covariance(inner, fit.combinations, "bootstrap", np.inf, description)
+    share = prior_share(problem, fit)
+    inner = DenseInformation(centred.T @ centred).plus(share and on_natural_scale(fit, share))
+    return Covariance(inner, fit.coordinates, "bootstrap", np.inf, description)

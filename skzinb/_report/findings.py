@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.options import listing
-from skzinb._features.matrix import INTERCEPT, ModelMatrix
-from skzinb._solver.record import Fit
+from skzinb._families.support import COUNTS
+from skzinb._features.model_matrix import INTERCEPT, ModelMatrix
+from skzinb._model.fitted import FittedModel
+from skzinb._solver.record.fit import Fit
+
+NOT_CONVERGED = (
+    "The solver did not reach a verified maximum, so the estimates may be wrong. Raise max_iter, simplify the model, "
+    "or choose a link whose range suits y."
+)
 
 
 def _terms(matrix: ModelMatrix, moved: Array) -> str:
     """Name the terms with a moved coefficient; of a category, the levels if they are few."""
     names = []
     for term in matrix.terms:
-        own = np.flatnonzero(moved[term.columns]) + term.columns.start
-        names += [matrix.names[j] for j in own] if len(own) <= 2 and not term.is_curve else [term.name] * bool(len(own))
+        columns = np.flatnonzero(moved[term.columns]) + term.columns.start
+        names += (
+            [matrix.names[j] for j in columns]
+            if len(columns) <= 2 and not term.is_curve
+            else [term.name] * bool(len(columns))
+        )
     return listing([name for name in names if name != INTERCEPT] or names, 20)
 
 
@@ -25,10 +34,10 @@ def _rows(count: int) -> str:
     return f"{count} row{'' if count == 1 else 's'}"
 
 
-def boundary_findings(fit: Fit, matrices: Sequence[ModelMatrix]) -> list[str]:
+def boundary_findings(model: FittedModel) -> list[str]:
     """Return one finding for each way in which the fit is a limit or is not identified."""
-    family, out = fit.family, []
-    if fit.zero_share == 1 and family.unit_free:
+    fit, matrices, layout, out = model.fit, model.matrices, model.fit.layout, []
+    if fit.observed.zero_share == 1 and fit.family.link.unit_free:
         return ["y is 0 in every row, so the model predicts 0 and no coefficient has an estimate. Check y."]
     if fit.stabilisation is not None and (separated := fit.stabilisation.separated).any():
         out.append(
@@ -39,31 +48,25 @@ def boundary_findings(fit: Fit, matrices: Sequence[ModelMatrix]) -> list[str]:
     if not (fit.aliased.size or fit.diverging.size or fit.has_no_inflation or fit.at_zero.any()):
         return out
     aliased, diverging = fit.moves(fit.aliased), fit.moves(fit.diverging) & fit.converged
-    for k, (part, span, matrix) in enumerate(zip(family.parts, fit.spans, matrices, strict=True)):
-        where = f" in the {part} part" if len(matrices) > 1 else ""
+    for k, (part, span, matrix) in enumerate(zip(layout.parts, layout.spans, matrices, strict=True)):
+        where = f" in the {part.name} part" if len(matrices) > 1 else ""
         if aliased[span].any():
             out.append(
                 f"Aliased columns{where}: {_terms(matrix, aliased[span])} (constant, or a combination of one "
                 "another). Their separate effects are not estimable; the fit and its predictions are unaffected. "
                 "Remove the redundant column (in scikit-learn steps, drop='first' or include_bias=False)."
             )
-        if k == 1 and fit.has_no_inflation:
-            out.append("There are no excess zeros: CountGLMRegressor gives the same fit.")
+        if part.latent and fit.has_no_inflation:
+            out.append(part.boundary)
         elif diverging[span].any():
             out.append(
                 f"Separation{where}: {_terms(matrix, diverging[span])} cannot be estimated, because the likelihood "
                 f"rises without end as the coefficients grow{_limit_description(fit, k)}. The other estimates are "
                 "those of the limit. Merge sparse levels, use fewer knots or drop the term."
             )
-    at = fit.spans[-1].stop
-    if family.has_alpha and fit.at_zero[at]:
-        out.append("There is no overdispersion (alpha = 0): family='poisson' gives the same fit.")
-    elif family.has_alpha and diverging[at]:
-        out.append("The data do not determine alpha. Try family='poisson' or a simpler model.")
-    if fit.n_nodes and fit.at_zero[-1]:
-        out.append("The groups do not differ (their variance is 0): leaving out random_intercept gives the same fit.")
-    elif fit.n_nodes and diverging[-1]:
-        out.append("The data do not determine the variance of the random intercept. Leave it out.")
+    for at, constant in layout.constants.items():
+        if fit.at_zero[at] or diverging[at]:
+            out.append(constant.boundary if fit.at_zero[at] else constant.undetermined)
     return out
 
 
@@ -71,18 +74,20 @@ def stabilisation_note(fit: Fit) -> list[str]:
     """Return the line that says what any prior did."""
     if not fit.priors:
         return []
-    parts = " and the ".join(f"{fit.family.parts[own.part]} part (sd {own.sd.item():.2g})" for own in fit.priors)
-    reason = "prior='weak' asks for one" if fit.prior == "weak" else "the data alone do not determine the fit"
+    parts = " and the ".join(
+        f"{fit.layout.parts[prior.part].name} part (sd {prior.sd.item():.2g})" for prior in fit.priors
+    )
+    reason = "prior='weak' asks for one" if fit.settings.prior == "weak" else "the data alone do not determine the fit"
     return [f"Stabilized by a weak prior on the {parts}, because {reason}; prior=None gives maximum likelihood."]
 
 
 def _limit_description(fit: Fit, part: int) -> str:
     low, high = fit.at_limit[part]
-    if part == 0:
-        if len(fit.spans) > 1 or not low + high:
+    if fit.layout.parts[part].name != "zero":
+        if len(fit.layout.parts) > 1 or not low + high:
             return ""
-        return f" and fit {_rows(low + high)} exactly" + (", all of them zeros" if fit.family.is_count else "")
-    quantity = "pi" if fit.family.is_mixture else "P(Y = 0)"
+        return f" and fit {_rows(low + high)} exactly" + (", all of them zeros" if fit.family.support is COUNTS else "")
+    quantity = fit.layout.parts[part].symbol
     limits = [f"to 0 in {_rows(low)}"] * bool(low) + [f"to 1 in {_rows(high)}, which are predicted 0"] * bool(high)
     caveat = "; exp(coefficient) in the mean part describes only the other rows" if high else ""
     return f": {quantity} goes {' and '.join(limits)}{caveat}" if limits else ""

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from skzinb._core import Array
+from skzinb._core import Array, thresholds
 from skzinb._core.options import check_whole
 from skzinb._core.threads import numerics, thread_map
-from skzinb._solver.rows import Block
+from skzinb._solver.likelihood.rows import Block
 
 T = TypeVar("T")
 
@@ -72,16 +72,16 @@ class Resampler:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return what multiplies each row's weight, with shape (count, rows)."""
         out = np.empty((count, sum(map(len, self.members))))
-        for own in self.members:
-            size = len(own) if self.frequency is None else int(self.frequency[own].sum())
+        for stratum in self.members:
+            size = len(stratum) if self.frequency is None else int(self.frequency[stratum].sum())
             draws = size - (self.survey and size > 1)
             times: Array
             if self.frequency is None:
                 picks = rng.integers(size, size=(count, draws)) + size * np.arange(count)[:, None]
                 times = np.bincount(picks.ravel(), minlength=count * size).reshape(count, size)
             else:
-                times = rng.multinomial(draws, self.frequency[own] / size, count) / self.frequency[own]
-            out[:, own if len(self.members) > 1 else slice(None)] = times * (size / draws)
+                times = rng.multinomial(draws, self.frequency[stratum] / size, count) / self.frequency[stratum]
+            out[:, stratum if len(self.members) > 1 else slice(None)] = times * (size / draws)
         return out if self.units is None else out[:, self.units]
 
 
@@ -103,7 +103,8 @@ def in_batches(
     on ``n_jobs``, so a seed gives the same result however the work is spread.
     """
     check_whole("n_resamples", n_resamples, 2)
-    largest = max(2**17 // cells, min(64, 2**21 // cells), 1)
+    usual, most = (size // cells for size in thresholds.RESAMPLE_BATCH_CELLS)
+    largest = max(usual, min(thresholds.RESAMPLE_BATCH_COUNT, most), 1)
     counts = [len(part) for part in np.array_split(np.arange(n_resamples), -(-n_resamples // largest))]
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31, size=4)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress, groupby
 from math import isnan
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skzinb._core import Array
-from skzinb._report.covariance import Covariance
+from skzinb._core import Array, cached_property
+from skzinb._core.options import public
+from skzinb._model.covariance import critical_value, p_values
 from skzinb._report.formats import Page, Report, Section, number, p_value
-from skzinb._report.frames import labelled_frame
 
 _NUMBER_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "ci_low", "ci_high")
 _SIDES = np.array([[-1], [1]])
@@ -46,20 +46,22 @@ def coefficient_table(
     terms: list[str],
     estimates: Array,
     errors: Array,
-    covariance: Covariance,
+    df: Any,
     level: float,
     exponentiate: bool,
 ) -> pd.DataFrame:
     """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
-    statistics, reach = estimates / errors, covariance.critical(level) * errors * _SIDES
-    columns = np.array([estimates, errors, statistics, covariance.p_values(statistics), *(estimates + reach)])
+    statistics, reach = estimates / errors, critical_value(df, level) * errors * _SIDES
+    columns = np.array([estimates, errors, statistics, p_values(df, statistics), *(estimates + reach)])
     if exponentiate:
         columns[[0, 4, 5]] = np.exp(columns[[0, 4, 5]])
         columns[1] *= columns[0]
     if "dispersion" in parts:
-        own = np.array([estimates, errors, *np.full((2, len(parts)), np.nan), *estimates * np.exp(reach / estimates)])
-        np.copyto(columns, own, where=np.array([part == "dispersion" for part in parts]))
-    return labelled_frame({"part": parts, "term": terms}, columns, _NUMBER_COLUMNS)
+        dispersions = np.array(
+            [estimates, errors, *np.full((2, len(parts)), np.nan), *estimates * np.exp(reach / estimates)]
+        )
+        np.copyto(columns, dispersions, where=np.array([part == "dispersion" for part in parts]))
+    return pd.DataFrame({"part": parts, "term": terms} | dict(zip(_NUMBER_COLUMNS, columns, strict=True)))
 
 
 def _figure(key: str, value: float) -> str:
@@ -70,6 +72,7 @@ def _figure(key: str, value: float) -> str:
     return f"{value:.2f}" if key in ("loglik", "aic", "bic") else number(value, 5)
 
 
+@public
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Report):
     """Estimates, tests and fit statistics. It prints as text, shows as HTML, and exports.
@@ -148,6 +151,7 @@ def _heading(part: str) -> str:
     return "Dispersion" if part == "dispersion" else f"{part.capitalize()} part"
 
 
+@public
 @dataclass(frozen=True, repr=False, eq=False)
 class SideBySide(Report):
     """Several summaries as the columns of one table, with the exports of a summary."""
@@ -175,7 +179,10 @@ class SideBySide(Report):
         for part, terms in cells.items():
             if terms:
                 rows.append(["Fit" if part == "fit" else _heading(part), *[""] * len(self.summaries)])
-                rows += [[f"  {term}", *(own.get(name, "") for name in self.summaries)] for term, own in terms.items()]
+                rows += [
+                    [f"  {term}", *(by_model.get(name, "") for name in self.summaries)]
+                    for term, by_model in terms.items()
+                ]
         notes = [
             f"{name}: {summary.title}"
             + "".join(f"; {label}s in the {part} part" for part, label in summary.estimate_names.items())

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from skzinb._core import Array
-from skzinb._families import ZeroInflated
+from skzinb._families import NegativeBinomial, ZeroInflated
 
 
 def _draw(log_mean: Array, logit_pi: Array, alpha: float, rng: np.random.Generator) -> Array:
-    return ZeroInflated(marginal=True).distribution([log_mean, logit_pi], alpha).rvs(random_state=rng)
+    family = ZeroInflated(NegativeBinomial(), marginal=True)
+    return family.distribution([log_mean, logit_pi, np.log([alpha])]).rvs(random_state=rng)
 
 
 def make_marginal_zinb(n_samples: int = 1000, *, random_state: Any = None) -> tuple[pd.DataFrame, pd.Series]:

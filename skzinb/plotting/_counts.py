@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from skzinb._analysis.binding import Model
 from skzinb._analysis.comparison import named_models
 from skzinb._analysis.frequencies import binned_variances, count_frequencies
+from skzinb._families.support import COUNTS
 from skzinb.plotting._base import COLOURS, GREY, GUIDE, Display, finish, literal, series_style
 
 
@@ -41,7 +42,7 @@ class RootogramDisplay(Display):
         RootogramDisplay
         """
         data = count_frequencies(model, X, y, max_count, sample_weight)
-        return cls(data, response=Model.of(model).estimator._response).plot(ax)
+        return cls(data, response=Model.of(model).fitted.response).plot(ax)
 
     def _draw(self, ax: Any, response: str) -> None:
         observed, expected = np.sqrt(self.data["observed"]), np.sqrt(self.data["expected"])
@@ -84,7 +85,7 @@ class HistogramDisplay(Display):
         frames = [
             count_frequencies(own, X, y, max_count, sample_weight).assign(model=name) for name, own in named.items()
         ]
-        response = Model.of(next(iter(named.values()))).estimator._response
+        response = Model.of(next(iter(named.values()))).fitted.response
         return cls(pd.concat(frames, ignore_index=True), response=response).plot(ax)
 
     def _draw(self, ax: Any, response: str) -> None:
@@ -132,7 +133,7 @@ class MeanVarianceDisplay(Display):
         """
         unwrapped = Model.of(model)
         data = binned_variances(model, X, y, n_bins, sample_weight)
-        return cls(data, response=unwrapped.estimator._response, counts=unwrapped.fit.family.is_count).plot(ax)
+        return cls(data, response=unwrapped.fitted.response, counts=unwrapped.fit.family.support is COUNTS).plot(ax)
 
     def _draw(self, ax: Any, response: str, counts: bool) -> None:
         mean = self.data["mean"]

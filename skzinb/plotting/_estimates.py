@@ -14,30 +14,32 @@ from skzinb._analysis.binding import Model
 from skzinb._analysis.comparison import named_models
 from skzinb._analysis.curves import curve
 from skzinb._analysis.results import HypothesisTest
-from skzinb._estimators.varying import VaryingCoefficientRegressor
-from skzinb._features.matrix import INTERCEPT
+from skzinb._features.model_matrix import INTERCEPT
 from skzinb._features.table import Table
+from skzinb._model.varying import VaryingModel
+from skzinb._report.writing import summarise
 from skzinb.plotting._base import COLOURS, GREY, GUIDE, Display, finish, literal, series_style
+
+# For each link of a zero part, the words for its predictor and for what a difference in that is the log ratio of.
+_ZERO_LINK_WORDS = {
+    "logit": ("log odds of", "odds"),
+    "probit": ("probit of", "exp(probit)"),
+    "cloglog": ("cloglog of", "hazards"),
+}
 
 
 def _curve_label(model: Model, part: str, scale: str, difference: bool) -> str:
-    response = model.estimator._response
-    if isinstance(model.estimator, VaryingCoefficientRegressor):
+    response = model.fitted.response
+    if isinstance(model.fitted, VaryingModel):
         return f"Coefficient ({response})"
-    family = model.fit.family
+    parameter = model.fit.layout.parts[model.part_index(part)]
+    quantity, name = parameter.quantity.format(response), parameter.link.name
     if part == "zero":
-        quantity = "a structural zero" if family.is_mixture else f"{response} {'=' if family.zero_sign > 0 else '>'} 0"
-        link, ratio = {"logit": ("log odds of", "odds"), "cloglog": ("cloglog of", "hazards")}.get(
-            family.zero_link, ("probit of", "exp(probit)")
-        )
+        link, ratio = _ZERO_LINK_WORDS[name]
         natural = f"{ratio if difference else 'probability'} of {quantity}"
     else:
-        quantity = f"mean {response}" + " (count part)" * (not family.marginal)
-        name = getattr(family, "link_name", "log")
-        link, natural = (
-            "" if name == "identity" else name,
-            f"odds of {response}" if difference and name == "logit" else quantity,
-        )
+        link = "" if name == "identity" else name
+        natural = f"odds of {response}" if difference and name == "logit" else quantity
     label = f"{link} {quantity}".strip() if scale == "link" else natural
     label = f"{'difference in' if scale == 'link' else 'ratio of'} {label}" if difference else label
     return label[0].upper() + label[1:]
@@ -172,7 +174,7 @@ class ForestDisplay(Display):
         for name, model in named_models(models).items():
             unwrapped = Model.of(model)
             unwrapped.part_index(part)
-            summary = unwrapped.summary(level, True)
+            summary = summarise(unwrapped.named, level, True)
             rows = summary.shown
             frames.append(rows[(rows["part"] == part) & (rows["term"] != INTERCEPT)].assign(model=name))
         xlabel = f"{summary.estimate_names[part].capitalize()} ({100 * level:g}% interval)"
@@ -220,12 +222,11 @@ class RegularizationPathDisplay(Display):
         -------
         RegularizationPathDisplay
         """
-        estimator = Model.of(model, varying=True).estimator
+        unwrapped = Model.of(model, varying=True)
+        estimator, response = unwrapped.estimator, unwrapped.fitted.response
         if len(getattr(estimator, "path_", ())) < 2:
             raise ValueError("Only a VaryingCoefficientRegressor with penalty='scad' and lam=None has a path.")
-        return cls(estimator.path_, chosen=estimator.lam_, kept=estimator.selected_, response=estimator._response).plot(
-            ax
-        )
+        return cls(estimator.path_, chosen=estimator.lam_, kept=estimator.selected_, response=response).plot(ax)
 
     def _draw(self, ax: Any, chosen: float, kept: list[str], response: str) -> None:
         dropped = "Dropped terms"

@@ -109,10 +109,10 @@ def test_each_resample_chooses_as_the_search_would(scoring, cv):
     model = sz.CountGLMRegressor("spline(hygiene)", degree=1)
     search = GridSearchCV(model, {"n_knots": [2, 3, 5]}, scoring=scoring, cv=cv).fit(X, y)
     unwrapped = Model.of(search)
-    scheme = Parametric(unwrapped.fit.family, unwrapped.on(X, y).block, unwrapped.fit.params, 1.0)
+    scheme = Parametric(unwrapped.fit.family, unwrapped.fit.layout, unwrapped.on(X, y).block, unwrapped.fit.params)
     selection = reselection.Reselection(unwrapped, X, y, scheme, lambda own, problem: own.fit.working, None)
     draws = scheme.draw(10, np.random.default_rng(0))
-    chosen = selection.statistics(draws, [lambda refits, k=k: np.full(len(refits.working), k) for k in range(3)])
+    chosen = selection.statistics(draws, [lambda stack, refits, k=k: np.full(len(refits.working), k) for k in range(3)])
     assert_array_equal(chosen, [clone(search).fit(X, own).best_index_ for own in draws["y"]])
     assert len(set(chosen)) > 1
 

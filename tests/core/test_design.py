@@ -8,8 +8,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_info
 
 from skzinb._core.design import Design
+from skzinb._core.information import ArrowInformation
 from skzinb._core.linalg import solve_positive
-from skzinb._core.stores import Band, Dense, Layout, Sparse
+from skzinb._core.stores import Band, BandLayout, Dense, Sparse
 from skzinb._core.threads import numerics, thread_map
 
 N = 600
@@ -26,11 +27,11 @@ def store_and_array(rng, kind):
         values, mixing, stored = rng.normal(size=(3, N)), rng.normal(size=(5, 4)), np.zeros((N, 10))
         first, kept = 5 * rng.integers(2, size=N) + rng.integers(3, size=N), rng.permutation(8)[:7]
         stored[np.arange(N), first + np.arange(3)[:, None]] = values
-        return Band(first, values, Layout(2, 5, kept, mixing)), (stored @ np.kron(np.eye(2), mixing))[:, kept]
+        return Band(first, values, BandLayout(2, 5, kept, mixing)), (stored @ np.kron(np.eye(2), mixing))[:, kept]
     count = 200 if kind == "levels" else 4
     codes, slope = rng.integers(count, size=N), rng.normal(size=(1, N)) if kind == "slopes" else None
     X = np.eye(count)[codes, 1:] * (1 if slope is None else slope.T)
-    return Band(codes, slope, Layout(count, 1, slice(1, None))), X
+    return Band(codes, slope, BandLayout(count, 1, slice(1, None))), X
 
 
 def design_and_array(rng, kinds):
@@ -89,8 +90,11 @@ def test_a_diagonal_block_is_eliminated_exactly():
             rng.normal(size=(900, 1)),
         ]
     )
-    assert_allclose(solve_positive((X.T @ X)[None], np.eye(207))[0], np.linalg.inv(X.T @ X), atol=1e-12)
-    assert np.isnan(solve_positive((X.T @ X - 4.5 * np.eye(207))[None], np.eye(207))).all()
+    form = ArrowInformation.of((slice(6, 206),), np.ones((1, 1, 200)), np.eye(207)[[*range(6), 206]], 207)
+    positive, indefinite = (form.with_entries(X.T @ X - shift * np.eye(207)) for shift in (0, 4.5))
+    assert isinstance(positive, ArrowInformation)
+    assert_allclose(positive.solve(np.eye(207)), np.linalg.inv(X.T @ X), atol=1e-12)
+    assert np.isnan(indefinite.solve(np.eye(207))).all()
 
 
 @pytest.mark.parametrize("stack", [2, 20])

@@ -15,8 +15,9 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import skzinb as sz
-from skzinb._analysis.binding import Model, numerical
-from skzinb._solver.refit import refit, restack
+from skzinb._analysis.binding import Model
+from skzinb._core.threads import numerics
+from skzinb._solver.refitting.refit import refit, restack
 from tests.helpers import COUNT_ESTIMATORS, load, quiet
 
 MIXTURES = [sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor]
@@ -119,7 +120,7 @@ def test_the_estimate_its_tests_and_its_profile_follow_the_stated_posterior(kind
     X, y = weakly_inflated(3)
     model = kind("x + z").fit(X, y)
     params, posterior = model.summary().table["estimate"].to_numpy(), posterior_of(model, X, y)
-    (prior,) = model._result.fit.priors
+    (prior,) = model._record.fit.priors
     assert prior.sd.item() < 1.5
     assert posterior(params, 1)[1] == pytest.approx(model.loglik_)
     assert_allclose(highest(lambda own: posterior(own, prior.sd.item())[0], params + 0.01).x, params, atol=1e-4)
@@ -282,7 +283,7 @@ def test_a_resample_is_refitted_as_the_data_were(kind):
     X, y = with_empty_level(5)
     model, responses = kind("x + g").fit(X, y), np.array([with_empty_level(5)[1], weakly_inflated(5)[1], np.roll(y, 1)])
     stack = restack(Model.of(model).on(X, y).problem, y=responses.astype(float))
-    refits = numerical(refit)(stack, model._result.fit)
+    refits = numerics()(refit)(stack, model._record.fit)
     anew = [clone(model).fit(X, own) for own in responses]
     assert_allclose(refits.loglik, [own.loglik_ for own in anew], atol=0.02)
     assert_allclose(refits.df, [own.df_ for own in anew], atol=0.1)

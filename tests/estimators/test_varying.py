@@ -9,7 +9,7 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import skzinb as sz
-from skzinb._solver.scad import ScadProblem
+from skzinb._solver.selection.scad import ScadProblem
 from tests.helpers import FITS, load
 
 LINEAR, VARYING = [f"x{j}" for j in range(1, 9)], [f"z{k}" for k in range(1, 6)]

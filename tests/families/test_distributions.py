@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from skzinb._families.distributions import CountDistribution, HurdleDistribution, MixedDistribution
+from skzinb._families.count_distribution import CountDistribution, HurdleDistribution
+from skzinb._families.discrete import MixedDistribution
 
 MU, LOGIT, K = np.array([0.2, 3.0, 11.0]), np.array([-1.0, 0.3, 1.5]), np.arange(400)[:, None]
 
@@ -17,6 +18,9 @@ def cases():
         yield CountDistribution(np.log(MU), alpha), plain
         yield CountDistribution(np.log(MU), alpha, LOGIT), (1 - pi) * plain + pi * (K == 0)
         yield HurdleDistribution(np.log(MU), alpha, LOGIT), np.where(K == 0, pi, (1 - pi) * plain / (1 - plain[0]))
+    other = stats.nbinom(2 * MU, 0.7)
+    yield CountDistribution.of(other, LOGIT), (1 - pi) * other.pmf(K) + pi * (K == 0)
+    yield HurdleDistribution.of(other, None), (K > 0) * other.pmf(K) / other.sf(0)
     mixed = integrate.quad_vec(lambda u: stats.norm.pdf(u) * stats.poisson.pmf(K, MU * np.exp(0.4 * u)), -9, 9)[0]
     yield MixedDistribution(lambda u: CountDistribution(np.log(MU) + 0.4 * u, 0.0)), mixed
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skzinb._families import GLM_FAMILIES, Count, Hurdle, ZeroInflated
+from skzinb import _families
+from skzinb._families import Hurdle, NegativeBinomial, Poisson, Truncated, ZeroInflated
 from skzinb._families.links import LINKS
 
 mp.mp.dps = 120
@@ -23,24 +24,31 @@ def exact_count(y, log_mu, log_alpha):
     return gammas - y * mp.log1p(size / mu) - size * mp.log1p(mu / size)
 
 
+def names(family):
+    return [parameter.name for parameter in family.parameters]
+
+
 def exact(family, y, *arguments):
-    y, log_alpha = mp.mpf(y), arguments[-1] if family.has_alpha else None
-    if len(family.parts) == 1:
-        return exact_count(y, arguments[0], log_alpha)
+    y, log_alpha = mp.mpf(y), arguments[-1] if "dispersion" in names(family) else None
+    if "zero" not in names(family):
+        kept = -mp.expm1(exact_count(0, arguments[0], log_alpha)) if isinstance(family, Truncated) else 1
+        return exact_count(y, arguments[0], log_alpha) - mp.log(kept)
     odds = mp.exp(arguments[1])
     if family.zero_link == "probit":
         odds = mp.ncdf(arguments[1]) / mp.ncdf(-arguments[1])
     elif family.zero_link == "cloglog":
         odds = mp.expm1(odds) ** (-1 if isinstance(family, Hurdle) else 1)
-    log_mu = arguments[0] + (mp.log1p(odds) if family.marginal else 0)
+    log_mu = arguments[0] + (mp.log1p(odds) if getattr(family, "marginal", False) else 0)
     count = exact_count(y, log_mu, log_alpha)
     if isinstance(family, Hurdle):
         return (count - mp.log(-mp.expm1(exact_count(0, log_mu, log_alpha))) if y else mp.log(odds)) - mp.log1p(odds)
     return (count if y else mp.log(odds + mp.exp(count))) - mp.log1p(odds)
 
 
-FAMILIES = [kind(has_alpha) for kind in (Count, ZeroInflated, Hurdle) for has_alpha in (True, False)]
-FAMILIES += [ZeroInflated(has_alpha, marginal=True) for has_alpha in (True, False)]
+BASES = [NegativeBinomial(), Poisson()]
+FAMILIES = BASES + [
+    kind(base) for kind in (ZeroInflated, Hurdle, partial(ZeroInflated, marginal=True)) for base in BASES
+]
 # y, log μ, logit π and α.
 POINTS = [
     (0, 0.3, -0.4, 0.7),
@@ -60,19 +68,24 @@ POINTS = [
 
 
 LINKED = [
-    kind(zero_link=link)
+    kind(NegativeBinomial(), zero_link=link)
     for link in ("probit", "cloglog")
     for kind in (Hurdle, ZeroInflated, partial(ZeroInflated, marginal=True))
 ]
 
 
-@pytest.mark.parametrize(("family", "point"), [*product(FAMILIES, POINTS), *product(LINKED, POINTS[:6])], ids=str)
+TRUNCATED = product(map(Truncated, BASES), [point for point in POINTS if point[0]])
+
+
+@pytest.mark.parametrize(
+    ("family", "point"), [*product(FAMILIES, POINTS), *product(LINKED, POINTS[:6]), *TRUNCATED], ids=str
+)
 def test_counts(family, point):
-    y, eta, alpha = np.array([float(point[0])]), point[1 : 1 + len(family.parts)], np.array([point[3]])
-    arguments = [mp.mpf(value) for value in eta] + [mp.log(point[3])] * family.has_alpha
+    y, values = np.array([float(point[0])]), {"mean": point[1], "zero": point[2], "dispersion": np.log(point[3])}
+    arguments, eta = ([kind(values[name]) for name in names(family)] for kind in (mp.mpf, np.atleast_1d))
     with np.errstate(all="ignore"):
-        value, score, information = family.derivatives(y, [np.array([own]) for own in eta], alpha)
-        extra = family.alpha_terms(y, alpha) if family.has_alpha else (0, 0, 0)
+        value, score, information = family.derivatives(y, eta)
+        extra = family.dispersion_terms(y, eta[-1]) or (0, 0, 0)
     last = len(arguments) - 1
 
     def derivative(*which):
@@ -91,10 +104,8 @@ def test_counts(family, point):
 
 
 def test_the_score_of_a_tiny_alpha_keeps_its_digits():
-    y, family = np.array([4.0]), Count()
-    score = (
-        family.derivatives(y, [np.log([1.5])], np.array([1e-14])).score[1] + family.alpha_terms(y, np.array([1e-14]))[1]
-    )
+    y, family, eta = np.array([4.0]), NegativeBinomial(), np.log([[1.5], [1e-14]])
+    score = family.derivatives(y, eta).score[1] + family.dispersion_terms(y, eta[1])[1]
     assert_allclose(score / 1e-14, ((4 - 1.5) ** 2 - 4) / 2, rtol=1e-9)
 
 
@@ -119,9 +130,9 @@ KERNELS = {
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("name", KERNELS)
 def test_glms(name, link):
-    family, y, trials = GLM_FAMILIES[name](link), np.array([2.0]), np.array([5.0]) if name == "binomial" else None
-    eta = family.link(np.array([0.3]))
-    value, (score,), information = family.derivatives(y, [eta], None, trials)
+    family, y, trials = _families.FAMILIES[name](link), np.array([2.0]), np.array([5.0]) if name == "binomial" else None
+    eta = family.link.forward(np.array([0.3]))
+    value, (score,), information = family.derivatives(y, [eta], trials)
     expected = [
         float(mp.diff(lambda own: KERNELS[name](2, INVERSE_LINKS[link](own)), eta[0], order)) for order in range(3)
     ]
@@ -132,7 +143,12 @@ def test_glms(name, link):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.title)
 def test_expected_information_is_the_mean_squared_score(family):
     y = np.arange(300.0)
-    eta = [np.full(300, value) for value in (0.9, -0.3)][: len(family.parts)]
-    mass, scores = family.distribution(eta, 0.4).pmf(y), family.derivatives(y, eta, np.array([0.4])).score
-    for (i, j), cell in family.expected_information(eta, np.array([0.4])).items():
+    values = {"mean": np.full(300, 0.9), "zero": np.full(300, -0.3), "dispersion": np.log([0.4])}
+    eta = [values[name] for name in names(family)]
+    mass, scores = family.distribution(eta).pmf(y), family.derivatives(y, eta).score
+    cells = {
+        key: cell for key, cell in family.expected_information(eta).items() if names(family)[key[1]] != "dispersion"
+    }
+    assert (0, 0) in cells
+    for (i, j), cell in cells.items():
         assert cell[0] == pytest.approx(mass @ (scores[i] * scores[j]), rel=1e-9)

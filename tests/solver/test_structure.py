@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
-from skzinb._core import assembly, stores, structured
-from skzinb._solver import search
+from skzinb._core import stores, thresholds
+from skzinb._core.information import ArrowInformation, DenseInformation
 
 
 def poisson(formula=None, **options):
@@ -79,10 +79,10 @@ def test_bordered_information_changes_no_result(levels, model, monkeypatch):
         return np.concatenate([[model.loglik_], table["estimate"], table["std_error"], rows.to_numpy().ravel()])
 
     ours = results()
-    assert isinstance(model._result.fit.bread, structured.LowRank)
-    monkeypatch.setattr(assembly, "MIN_RUN", 10**6)
+    assert isinstance(model._record.fit.bread, ArrowInformation)
+    monkeypatch.setattr(thresholds, "ARROW_LEVELS", 10**6)
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
-    assert isinstance(model._result.fit.bread, np.ndarray)
+    assert isinstance(model._record.fit.bread, DenseInformation)
 
 
 @pytest.mark.filterwarnings("ignore::skzinb.exceptions.BoundaryWarning")
@@ -102,7 +102,7 @@ def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, prior, m
         return np.concatenate([[model.loglik_], *model.summary().table[["estimate", "std_error"]].T.to_numpy(), errors])
 
     ours = results()
-    monkeypatch.setattr(assembly, "MIN_RUN", 10**6)
+    monkeypatch.setattr(thresholds, "ARROW_LEVELS", 10**6)
     assert 0 < np.isnan(ours).sum() < 10 if prior is None else np.isfinite(ours).all()
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
 
@@ -167,7 +167,7 @@ def test_one_hot_columns_are_found_in_a_plain_matrix(form, height):
     y = rng.poisson(np.exp(1 + 0.3 * X[:, 0]))
     model = poisson().fit(form(X), y)
     assert_is_poisson_maximum(model, X, np.column_stack([np.ones(5000), X]), y)
-    assert isinstance(model._result.fit.bread, structured.LowRank)
+    assert isinstance(model._record.fit.bread, ArrowInformation)
     X[4001, 100] = np.nan
     with pytest.raises(ValueError, match=r"'x100' is missing \(NaN\) in 1 row"):
         poisson().fit(form(X), y)
@@ -255,7 +255,7 @@ def test_a_start_from_some_groups_changes_no_random_intercept_fit(sampled_sd, mo
     effects = rng.normal(size=4000) * np.where(np.arange(4000) % 16, 0.6, sampled_sd)
     y = rng.poisson(np.exp(0.3 * X["x"] + effects[subject]))
     ours = poisson("x", random_intercept="subject").fit(X, y)
-    monkeypatch.setattr(search, "_MANY_GROUPS", np.inf)
+    monkeypatch.setattr(thresholds, "START_SAMPLE_GROUPS", np.inf)
     plain = poisson("x", random_intercept="subject").fit(X, y)
     assert_allclose(
         ours.summary().table[["estimate", "std_error"]], plain.summary().table[["estimate", "std_error"]], 1e-4

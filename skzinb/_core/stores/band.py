@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from skzinb._core import Array, cached_property
+from skzinb._core import Array, cached_property, thresholds
+from skzinb._core.information import ArrowInformation
 from skzinb._core.stores.base import Index, Store, as_slice
 from skzinb._core.stores.dense import Dense
 from skzinb._core.stores.sparse import Sparse
-from skzinb._core.structured import Bordered
 from skzinb._core.threads import row_slices, thread_map
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BandLayout:
     """How a band's stored columns, ``size`` for each of its cells, make the design's.
 
     Attributes
@@ -64,7 +64,7 @@ class Layout:
     def reduce(self, sums: Array) -> Array:
         """Turn the stored columns, along the last axis but one, into the design's."""
         if self.blend is not None:
-            blended = [self.column_blend.T @ own for own in sums.reshape(-1, *sums.shape[-2:])]
+            blended = [self.column_blend.T @ matrix for matrix in sums.reshape(-1, *sums.shape[-2:])]
             sums = np.reshape(blended, (*sums.shape[:-2], self.cells * self.size, sums.shape[-1]))
         if self.mixing is not None:
             *stack, _, last = sums.shape
@@ -87,7 +87,7 @@ class Band(Store):
 
     first: Array
     values: Array | None
-    layout: Layout
+    layout: BandLayout
     rank = 2
 
     @property
@@ -109,8 +109,8 @@ class Band(Store):
 
     @property
     def stands_alone(self) -> bool:
-        saving = self.shape[0] / self._entries
-        return saving > 100 or (saving >= 7 and saving * len(self.first) > 50_000)
+        saving, (large, small) = self.shape[0] / self._entries, thresholds.BAND_SAVINGS
+        return saving > large or (saving >= small and saving * len(self.first) > thresholds.BAND_SAVED_PRODUCTS)
 
     def take(self, rows: Index) -> Band:
         return Band(self.first[rows], None if self.values is None else self.values[:, rows], self.layout)
@@ -120,8 +120,8 @@ class Band(Store):
 
     def joined(self, others: list[Band]) -> Band:
         bands = self, *others
-        values = None if self.values is None else np.hstack([own.values for own in bands if own.values is not None])
-        return Band(np.concatenate([own.first for own in bands]), values, self.layout)
+        values = None if self.values is None else np.hstack([band.values for band in bands if band.values is not None])
+        return Band(np.concatenate([band.first for band in bands]), values, self.layout)
 
     def magnitude(self) -> Band:
         layout = self.layout if self.layout.mixing is None else replace(self.layout, mixing=np.abs(self.layout.mixing))
@@ -181,7 +181,7 @@ class Band(Store):
         def total(rows: slice) -> Array:
             return self.take(rows).transpose_dot(None if weights is None else weights[None, rows])[0]
 
-        return np.sum(list(thread_map(total, row_slices(len(self.first), 2**16))), axis=0)
+        return np.sum(list(thread_map(total, row_slices(len(self.first), 4 * thresholds.LIGHT_ROWS))), axis=0)
 
     def cross(self, other: Dense | Sparse | Band, weights: Array | None) -> Any:
         weighted, stored = self._weighted(weights), self._stored
@@ -189,7 +189,9 @@ class Band(Store):
             return self.layout.reduce(self._shifted(_sum_by(self.first, stored, weighted, other.by_row())))
         theirs = None if other.values is None else np.ascontiguousarray(other.values.T)
         if self.is_diagonal and (other is self or self._has_levels_of(other)):
-            return Bordered.of_diagonal(self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0])
+            return ArrowInformation.of_diagonal(
+                self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0]
+            )
         # Rows that start in the same two columns add to the same entries.
         if other is self:
             left = right = np.arange(stored - self._entries + 1)
@@ -214,9 +216,9 @@ class Band(Store):
         if not isinstance(other, Band):
             return super().row_forms(matrix, other)
         table, out = self.layout.expand(other.layout.expand(matrix).T), np.zeros(len(self.first))
-        for i, own in enumerate(self._weighted(None)):
+        for i, ours in enumerate(self._weighted(None)):
             for j, theirs in enumerate(other._weighted(None)):
-                out += table[j:, i:][other.first, self.first] * own * theirs
+                out += table[j:, i:][other.first, self.first] * ours * theirs
         return out
 
 

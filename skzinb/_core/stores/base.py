@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +18,7 @@ def as_slice(positions: Array) -> Index:
     return slice(positions.item(0), positions.item(-1) + 1) if consecutive else positions
 
 
-# Not an ABC, which would slow each isinstance check in a product.
-class Store(WithoutCaches):
+class Store(WithoutCaches, ABC):
     """Some columns of a design. Of two stores, the one of higher ``rank`` forms their products."""
 
     rank: ClassVar[int]
@@ -72,7 +71,10 @@ class Store(WithoutCaches):
 
     @abstractmethod
     def cross(self, other: Any, weights: Array | None) -> Any:
-        """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q). None is one row of ones."""
+        """Return X' diag(w) Z for each row w of ``weights``, with shape (stack, p, q). None is one row of ones.
+
+        It is an array, or an ``Information`` if it is diagonal.
+        """
 
     def add_dot(self, coef: Array, out: Array) -> None:
         out += self.dot(coef)

@@ -7,17 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from skzinb._core import Array, cached_property
-from skzinb._core.reductions import smallest
+from skzinb._core import Array, cached_property, thresholds
 from skzinb._core.stores.base import Index, Store, as_slice
-
-# Column products pay if they are few, or once several problems share them while they fit in cache.
-_MIN_STACK_FOR_PRODUCTS = 6
-_FEW_PRODUCT_CELLS, _MAX_PRODUCT_CELLS = 100_000, 3_000_000
-# Under this width, and over these rows, a column at a time is quicker than one matrix product.
-_MIN_WIDTH_FOR_SYRK, _MIN_ROWS_BY_COLUMN = 16, 4000
-# Dense columns that are this many are worth products of their own, so they stay in the user's array.
-_MIN_WIDTH_TO_BORROW = 40
 
 
 def _product(left: Array, right: Array) -> Array:
@@ -38,7 +29,7 @@ class Dense(Store):
 
     @property
     def stands_alone(self) -> bool:
-        return self.shape[0] >= _MIN_WIDTH_TO_BORROW and 8 in self.values.strides
+        return self.shape[0] >= thresholds.WIDE_STORE_COLUMNS and 8 in self.values.strides
 
     def take(self, rows: Index) -> Dense:
         # ``take`` is the quicker, but would first copy an array that is not contiguous.
@@ -50,7 +41,7 @@ class Dense(Store):
         return Dense(self.values[as_slice(columns)])
 
     def joined(self, others: list[Dense]) -> Dense:
-        return Dense(np.hstack([own.values for own in (self, *others)]))
+        return Dense(np.hstack([store.values for store in (self, *others)]))
 
     def magnitude(self) -> Dense:
         return Dense(np.abs(self.values))
@@ -79,7 +70,7 @@ class Dense(Store):
     def cross(self, other: Dense, weights: Array | None) -> Array:
         left, right = self.values, other.values
         if weights is None:
-            keep = other is self and len(left) < _MIN_WIDTH_TO_BORROW
+            keep = other is self and len(left) < thresholds.WIDE_STORE_COLUMNS
             return (self._gram.copy() if keep else self._one_cross(other, None))[None]
         if len(weights) == 1:
             if other is self and weights[0, 0] == weights[0, -1] and np.ptp(weights) == 0:
@@ -89,7 +80,7 @@ class Dense(Store):
         # A store that held itself would outlive its last use.
         key = None if other is self else other
         # Asking whether they are cached would make the rounding depend on how threads interleave.
-        most = _MAX_PRODUCT_CELLS if len(weights) >= _MIN_STACK_FOR_PRODUCTS else _FEW_PRODUCT_CELLS
+        most = thresholds.COLUMN_PRODUCT_CELLS[len(weights) >= thresholds.COLUMN_PRODUCT_STACK]
         if left.size * len(right) > most:
             return np.array([self._one_cross(other, w) for w in weights])
         if key not in self._products:
@@ -101,8 +92,8 @@ class Dense(Store):
         left, right = self.values, other.values
         if len(left) < len(right):
             return other._one_cross(self, w).T
-        narrow = len(right) < (_MIN_WIDTH_FOR_SYRK if other is self else 4)
-        if narrow and left.shape[1] >= _MIN_ROWS_BY_COLUMN and left.flags.c_contiguous:
+        narrow = len(right) < thresholds.BY_COLUMN_WIDTHS[other is not self]
+        if narrow and left.shape[1] >= thresholds.BY_COLUMN_ROWS and left.flags.c_contiguous:
             out = np.empty((len(left), len(right)))
             for j, column in enumerate(right):
                 first = j if other is self else 0
@@ -110,12 +101,12 @@ class Dense(Store):
                 if other is self:
                     out[j, first:] = sums
             return out
-        if w is None or other is not self or narrow or len(w) < 500:
+        if w is None or other is not self or narrow or len(w) < thresholds.SQUARE_ROOT_ROWS:
             return _product(left, (right if w is None else right * w).T)
         # A product with its own transpose is half the work.
         root = left * np.sqrt(np.abs(w))
         out = np.dot(root, root.T)
-        if smallest(w) < 0:
+        if w.min() < 0:
             root = Dense(root).take(np.flatnonzero(w < 0)).values
             out -= 2 * np.dot(root, root.T)
         return out
@@ -166,6 +157,3 @@ class Ones(Dense):
 
     def transpose_dot(self, values: Array) -> Array:
         return np.add.reduce(values, axis=1, keepdims=True)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"n_rows": self.n_rows}

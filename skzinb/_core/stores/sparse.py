@@ -10,13 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from skzinb._core import Array, cached_property
+from skzinb._core import Array, cached_property, thresholds
 from skzinb._core.stores.base import Index, Store
 from skzinb._core.stores.dense import Dense
-
-# Columns with more than this share of entries are quicker dense.
-FULL = 0.15
-_MAX_PAIRS_A_ROW, _MOST_PAIRS_KEPT = 32, 2**17
 
 
 @dataclass(eq=False)
@@ -25,7 +21,7 @@ class Sparse(Store):
 
     matrix: Any
     rank = 1
-    _kept = None
+    _kept: Any = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -33,29 +29,31 @@ class Sparse(Store):
 
     @property
     def stands_alone(self) -> bool:
-        return self.matrix.nnz < FULL * self.shape[0] * self.shape[1]
+        return self.matrix.nnz < thresholds.SPARSE_SHARE * self.shape[0] * self.shape[1]
 
     def take(self, rows: Index) -> Sparse:
         if not isinstance(rows, slice):
             return Sparse(self.matrix[rows])
-        own, (start, stop, _) = self.matrix, rows.indices(self.shape[1])
-        entries = slice(own.indptr[start], own.indptr[stop])
-        view = own.data[entries], own.indices[entries], own.indptr[start : stop + 1] - entries.start
-        return Sparse(_sharing(sp.csr_array((stop - start, own.shape[1])), *view))
+        matrix, (start, stop, _) = self.matrix, rows.indices(self.shape[1])
+        entries = slice(matrix.indptr[start], matrix.indptr[stop])
+        view = matrix.data[entries], matrix.indices[entries], matrix.indptr[start : stop + 1] - entries.start
+        return Sparse(_sharing(sp.csr_array((stop - start, matrix.shape[1])), *view))
 
     def select(self, columns: Array) -> Sparse:
         return Sparse(self.matrix[:, columns])
 
     def joined(self, others: list[Sparse]) -> Sparse:
-        return Sparse(sp.vstack([own.matrix for own in (self, *others)], format="csr"))
+        return Sparse(sp.vstack([store.matrix for store in (self, *others)], format="csr"))
 
     def magnitude(self) -> Sparse:
         # scipy's abs would sort the user's entries in place.
         return Sparse(abs(self.matrix.copy()))
 
     def scaled(self, factors: Array) -> Sparse:
-        own = self.matrix
-        return Sparse(_sharing(copy(own), own.data * factors.repeat(np.diff(own.indptr)), own.indices, own.indptr))
+        matrix = self.matrix
+        return Sparse(
+            _sharing(copy(matrix), matrix.data * factors.repeat(np.diff(matrix.indptr)), matrix.indices, matrix.indptr)
+        )
 
     def columns(self) -> Array:
         return self.matrix.toarray().T
@@ -76,10 +74,9 @@ class Sparse(Store):
         return self._by_column.T
 
     def transpose_dot(self, values: Array) -> Array:
-        # scipy's product with several vectors is slow until they are many.
-        return (
-            np.array([self._transpose @ own for own in values]) if len(values) < 4 else (self._transpose @ values.T).T
-        )
+        if len(values) < thresholds.SPARSE_VECTORS:
+            return np.array([self._transpose @ row for row in values])
+        return (self._transpose @ values.T).T
 
     def cross(self, other: Dense | Sparse, weights: Array | None) -> Array:
         width, n_rows = self.shape
@@ -87,7 +84,7 @@ class Sparse(Store):
             if weights is None:
                 _, cells, products = pairs = self._pair_products()
                 # Least squares never asks again, so many pairs are not kept.
-                self._kept = pairs if len(cells) < _MOST_PAIRS_KEPT else None
+                self._kept = pairs if len(cells) < thresholds.CACHE_CELLS else None
                 half, weights = np.bincount(cells, products, width * width), np.ones((1, n_rows))
             else:
                 half = np.array([self._pairs @ w for w in weights])
@@ -104,23 +101,24 @@ class Sparse(Store):
     @cached_property
     def _has_few_pairs(self) -> bool:
         sizes = np.diff(self.matrix.indptr).astype(float)
-        return self.matrix.has_canonical_format and sizes @ sizes + sizes.sum() <= 2 * _MAX_PAIRS_A_ROW * len(sizes)
+        pairs = (sizes @ sizes + sizes.sum()) / 2
+        return self.matrix.has_canonical_format and pairs <= thresholds.SPARSE_PAIRS_PER_ROW * len(sizes)
 
     def _pair_products(self) -> tuple[list[tuple[Array, int]], Array, Array]:
         """Multiply the pairs of different entries in each row, taking rows of one length at a time.
 
         Return those rows with their number of pairs, and the pairs' cells in X'X and their products.
         """
-        own, width = self.matrix, self.shape[0]
-        sizes = np.diff(own.indptr).astype(np.uint16)
+        matrix, width = self.matrix, self.shape[0]
+        sizes = np.diff(matrix.indptr).astype(np.uint16)
         order, counts = np.argsort(sizes, kind="stable"), np.bincount(sizes)
         lengths, ends = np.arange(len(counts)), counts.cumsum()
         total = counts @ (lengths * (lengths - 1) // 2)
-        runs, cells, products, at = [], np.empty(total, own.indices.dtype), np.empty(total), 0
+        runs, cells, products, at = [], np.empty(total, matrix.indices.dtype), np.empty(total), 0
         for size in counts[2:].nonzero()[0] + 2:
             rows, (i, j) = order[ends[size - 1] : ends[size]], _triangle(size, 1)
-            entries, span = own.indptr.take(rows) + lengths[:size, None], slice(at, at + len(i) * len(rows))
-            columns, values = own.indices.take(entries), own.data.take(entries)
+            entries, span = matrix.indptr.take(rows) + lengths[:size, None], slice(at, at + len(i) * len(rows))
+            columns, values = matrix.indices.take(entries), matrix.data.take(entries)
             np.add((columns * width)[i], columns[j], out=cells[span].reshape(len(i), -1))
             np.multiply(values[i], values[j], out=products[span].reshape(len(i), -1))
             runs.append((rows, len(i)))
@@ -129,14 +127,14 @@ class Sparse(Store):
 
     @cached_property
     def _squares(self) -> Any:
-        own = self._transpose
-        return _sharing(copy(own), own.data**2, own.indices, own.indptr)
+        matrix = self._transpose
+        return _sharing(copy(matrix), matrix.data**2, matrix.indices, matrix.indptr)
 
     @cached_property
     def _pairs(self) -> Any:
         """The matrix that takes row weights to what lies on one side of the diagonal of X'WX."""
         (runs, cells, products), (width, n_rows) = self._kept or self._pair_products(), self.shape
-        rows = np.concatenate([cells[:0], *(np.tile(own.astype(cells.dtype), count) for own, count in runs)])
+        rows = np.concatenate([cells[:0], *(np.tile(run.astype(cells.dtype), count) for run, count in runs)])
         return sp.coo_array((products, (cells, rows)), (width * width, n_rows))
 
 

@@ -1,0 +1,53 @@
+"""What every estimator and transformer shares: one fitted record, and a state that outlives the code."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from inspect import signature
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from skzinb._storage.state import read_state, write_state
+
+
+class Stored(BaseEstimator):
+    """An estimator that keeps all that it learns in one record, from which its fitted attributes follow."""
+
+    _record: Any
+
+    @abstractmethod
+    def _attributes(self) -> dict[str, Any]:
+        """Return the fitted attributes that the record gives."""
+
+    def _keep(self, record: Any) -> None:
+        for name in self._attributes() if self.__sklearn_is_fitted__() else ():
+            self.__dict__.pop(name, None)
+        self._record = record
+        self.__dict__.update(self._attributes())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_record")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = {"_record", *(self._attributes() if self.__sklearn_is_fitted__() else ())}
+        attributes = {name: value for name, value in vars(self).items() if name not in derived}
+        return write_state(attributes, getattr(self, "_record", None))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes, record = read_state(state, signature(type(self)).parameters)
+        self.__dict__.update(attributes)
+        if record is not None:
+            self._keep(record)
+
+
+def record_of(estimator: Stored) -> Any:
+    """Return a fitted estimator's record, which is all that the analyses may know of it."""
+    check_is_fitted(estimator)
+    return estimator._record

@@ -1,0 +1,140 @@
+"""From an estimator's options and its training rows to the solver's problem, and on to the fitted model."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.options import check_choice, check_whole
+from skzinb._estimators.sources import InMemory, Source
+from skzinb._families import Family
+from skzinb._features.model_matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.splines import SplineOptions
+from skzinb._model.covariance import Covariance, model_covariance
+from skzinb._model.fitted import FittedModel
+from skzinb._model.reading import Reader, Roles, fingerprint
+from skzinb._report.bootstrap import bootstrap_covariance
+from skzinb._report.sandwich import COV_TYPES, sandwich_covariance
+from skzinb._solver.likelihood.quadrature import NODE_COUNTS
+from skzinb._solver.problem.problem import Problem, Settings
+from skzinb._solver.record.fit import Fit
+
+_USES = {"cluster": ("cluster", "survey", "bootstrap"), "strata": ("survey", "bootstrap")}
+
+
+def _check_variance_options(cov_type: str, family: Family, roles: Roles) -> None:
+    """Refuse a design column that the covariance would ignore, and the reverse."""
+    check_choice("cov_type", cov_type, COV_TYPES)
+    for role, users in _USES.items():
+        if getattr(roles, role) is not None and cov_type not in users:
+            choices = " or ".join(map(repr, users))
+            raise ValueError(
+                f"cov_type={cov_type!r} would ignore {role}={getattr(roles, role)!r}. Set it to {choices}."
+            )
+    if cov_type == "cluster" and roles.cluster is None:
+        raise ValueError("cov_type='cluster' needs cluster=, the column of X that says which rows belong together.")
+    if cov_type == "survey" and (roles.weights, roles.strata, roles.cluster) == (None, None, None):
+        raise ValueError("cov_type='survey' needs a design: name weights=, strata= or cluster= among X's columns.")
+    if cov_type == "quasi" and len(family.parameters) > 1:
+        raise ValueError(
+            f"cov_type='quasi' rescales a fixed variance function, and this model ({family.title}) fits its own. Use "
+            "cov_type='HC0' to 'HC3'."
+        )
+    if roles.random_intercept is not None:
+        if family.scale.estimated:
+            raise ValueError(f"random_intercept needs a count or binomial likelihood, which {family.title} is not.")
+        if cov_type in ("quasi", "HC2", "HC3", "survey"):
+            raise ValueError(
+                f"cov_type={cov_type!r} has no meaning with random_intercept. Use 'model', 'HC0' or 'HC1' (which treat "
+                "a group as the unit), 'cluster' or 'bootstrap'."
+            )
+
+
+def _settings(estimator: Any, family: Family) -> Settings:
+    prior, n_starts = estimator.prior, getattr(estimator, "n_starts", "auto")
+    check_choice("prior", prior, ("auto", "weak", None))
+    # Only counts and proportions on a log-like scale can need a prior.
+    if not (family.link.unit_free and family.support.discrete):
+        if prior == "weak":
+            raise ValueError(
+                f"prior='weak' is for counts, and for the binomial with a logit, probit, cloglog or log link; this "
+                f"model ({family.title}) has none. Leave prior='auto'."
+            )
+        prior = None
+    n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
+    return Settings(prior, check_whole("max_iter", estimator.max_iter, 1), n_starts)
+
+
+def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample) -> Reader:
+    """Learn levels and knots for each of the family's parameters that the estimator has a formula for."""
+    options = SplineOptions(estimator.n_knots, estimator.degree, estimator.knots)
+    options.check()
+    taken = set(vars(roles).values())
+    free = [name for name in sample.table.names if name not in taken]
+    learn = partial(
+        ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=estimator.handle_unknown
+    )
+    parts = [parameter for parameter in family.parameters if hasattr(estimator, parameter.name)]
+    matrices = [learn(estimator.mean)]
+    for formula in (getattr(estimator, part.name) for part in parts[1:]):
+        matrices.append(matrices[0].without_offsets() if formula is None else learn(formula))
+
+    unit, is_survey = 1.0, estimator.cov_type == "survey"
+    if is_survey and roles.weights is not None:
+        weights, frequency = sample.numbers(ast.Name(roles.weights), {})
+        unit = float(np.average(weights, weights=frequency))
+    in_mean_only = getattr(estimator, "exposure_parts", "both") == "mean"
+    exposures = tuple(0 if k and in_mean_only else part.exposure for k, part in enumerate(parts))
+    reader = Reader(roles, tuple(matrices), {}, unit, exposures, family.scale.estimated and not is_survey)
+    return reader.with_levels(sample, "random_intercept")
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """An estimator with its training rows, as the solver's problem."""
+
+    estimator: Any
+    source: Source
+    reader: Reader
+    problem: Problem
+    fingerprint: Array
+
+    @classmethod
+    def of(cls, estimator: Any, source: Source) -> Training:
+        family, roles, settings = source.family, source.roles, _settings(estimator, source.family)
+        _check_variance_options(estimator.cov_type, family, roles)
+        if roles.exposure is not None and not family.link.is_multiplicative:
+            raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
+        reader = _learn(estimator, family, roles, source.sample)
+        if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
+            raise ValueError(
+                f"random_intercept={roles.random_intercept!r} needs two or more groups, and has one in "
+                f"{source.sample.n_rows} sample(s). Leave it out."
+            )
+        rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
+        if not np.isfinite(known := rows.sum(fingerprint)).all():
+            source.refuse_missing(reader)
+        problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], settings, n_nodes)
+        return cls(estimator, source, reader, problem, known)
+
+    def model(self, problem: Problem, fit: Fit) -> FittedModel:
+        """Return the model of a fit to these rows, with the covariance that ``cov_type`` asks for."""
+        return FittedModel(self.reader, fit, self._covariance(problem, fit), (self.fingerprint,))
+
+    def _covariance(self, problem: Problem, fit: Fit) -> Covariance:
+        estimator, kind = self.estimator, self.estimator.cov_type
+        if kind in ("model", "quasi"):
+            return model_covariance(fit, kind)
+        if kind == "bootstrap":
+            return bootstrap_covariance(problem, fit, estimator.n_resamples, estimator.random_state, estimator.n_jobs)
+        if kind != "survey":
+            return sandwich_covariance(problem, fit, kind)
+        problem.rows.local("cov_type='survey'")
+        assert isinstance(self.source, InMemory)
+        return sandwich_covariance(problem, fit, kind, self.source.idle_units(self.reader))

@@ -1,0 +1,85 @@
+"""What all count families share, and the Poisson."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._families.base import FAMILIES, Derivatives, ExponentialFamily, Family, Predictors
+from skzinb._families.count_distribution import CountDistribution
+from skzinb._families.count_kernel import count_derivatives, poisson_value, saturated_poisson
+from skzinb._families.links import COUNT_LOG
+from skzinb._families.parameters import Parameter
+from skzinb._families.support import COUNTS, QUASI
+
+LOG_MEAN = Parameter("mean", COUNT_LOG, ratio="rate ratio", exposure=1)
+
+
+class Count(Family):
+    """Counts whose first parameter is ``LOG_MEAN``. Each such family has zero-inflated, hurdle and truncated forms."""
+
+    support, fixed_dispersion = COUNTS, 0.0
+
+    def zero_derivatives(self, eta: Predictors) -> Derivatives:
+        """Return log P(Y = 0) and its derivatives."""
+        return self.derivatives(np.zeros(1), eta)
+
+    def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
+        return self.link.inverse(eta[0])
+
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        return -2 * poisson_value(y, np.maximum(mean, 1e-290))[0]
+
+    def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
+        return y < 0, "counts cannot be negative. If these are codes for missing values, remove the rows"
+
+    def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
+        # No residual is far out, and the weights are a geometric count's, so that no outlier can dominate.
+        return np.minimum(y / mean - 1, 3 + 3 / mean), mean / (1 + mean)
+
+    def dispersion_pair(self) -> tuple[Family, Family]:
+        return Poisson(), self if len(self.parameters) > 1 else FAMILIES["negbin"]()
+
+
+class ExponentialCount(ExponentialFamily, Count):
+    """A count family that the kernel of the Poisson and the negative binomial evaluates."""
+
+    def constant(self, y: Array, trials: Array | None = None) -> Array:
+        return saturated_poisson(y)
+
+    def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
+        # Among positive counts the information is linear in y, so their mean stands for them all.
+        positive = distribution.sf(0)
+        yield np.zeros(positive.shape), 1 - positive
+        yield np.maximum(distribution.mean() / positive.clip(min=1e-300), 1), positive
+
+
+class Poisson(ExponentialCount):
+    """A variance equal to the mean."""
+
+    name, label, parameters = "poisson", "Poisson", (LOG_MEAN,)
+
+    def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
+        return count_derivatives(y, eta[0], None)
+
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
+        return CountDistribution(eta[0], 0.0)
+
+    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
+        return mean
+
+
+class QuasiPoisson(Poisson):
+    """Poisson estimates with a variance of φμ. It has no likelihood."""
+
+    name, label, scale = "quasipoisson", "quasi-Poisson", QUASI
+
+    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
+        # Only two moments are specified; this negative binomial has them (a Poisson if φ ≤ 1).
+        return CountDistribution(eta[0], np.maximum(scale - 1, 0) / self.mean(eta).clip(min=1e-100))
+
+    def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
+        return deviance * np.nan

@@ -1,0 +1,201 @@
+"""The parameters of a model, and where each one's numbers stand in a vector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array, cached_property
+from skzinb._families.links import LINKS, Link
+
+# The mean is every family's first parameter, and the zero part, where there is one, its second.
+MEAN, ZERO = 0, 1
+_LARGEST_ROOT, _SMALLEST_DISPERSION = 50.0, 1e-50
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """How the solver reaches a standard deviation, which cannot be negative, without a bound to enforce.
+
+    It multiplies a symmetric variable, so its working value has a free sign, and 0 is an ordinary stationary point.
+    """
+
+    def natural(self, working: Array) -> Array:
+        return np.abs(working)
+
+    def slope(self, working: Array) -> Array:
+        """Return the derivative of ``natural``."""
+        return np.copysign(1, working)
+
+    def working(self, natural: Any) -> Array:
+        return np.abs(natural)
+
+    def predictor(self, working: Array) -> Array:
+        """Return the likelihood's argument."""
+        return working
+
+    def predictor_derivatives(self, working: Array) -> tuple[Array, Array]:
+        """Return the first two derivatives of ``predictor``."""
+        return np.ones(working.shape), np.zeros(working.shape)
+
+
+class SinhSquared(Coordinate):
+    """A dispersion as sinh²(τ). That is like climbing in its logarithm where it is large, yet 0 is stationary too."""
+
+    def natural(self, working: Array) -> Array:
+        return np.sinh(np.minimum(np.abs(working), _LARGEST_ROOT)) ** 2
+
+    def slope(self, working: Array) -> Array:
+        return np.sinh(2 * np.clip(working, -_LARGEST_ROOT, _LARGEST_ROOT))
+
+    def working(self, natural: Any) -> Array:
+        return np.arcsinh(np.sqrt(natural))
+
+    def predictor(self, working: Array) -> Array:
+        return np.log(np.maximum(self.natural(working), _SMALLEST_DISPERSION))
+
+    def predictor_derivatives(self, working: Array) -> tuple[Array, Array]:
+        inverse = 1 / np.maximum(self.natural(working), _SMALLEST_DISPERSION)
+        return np.copysign(2 * np.sqrt(1 + inverse), working), -2 * inverse
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One argument of a likelihood. With a design it is a linear predictor, and without one a constant.
+
+    Attributes
+    ----------
+    name : str
+        ``"mean"``, ``"zero"``, ``"dispersion"`` or another, under which a ``Layout`` finds it.
+    link : Link
+        Takes its natural value to its predictor.
+    symbol : str
+        How tables and messages write it.
+    quantity : str
+        What it is, in the words of a plot's axis, with ``{}`` for the response.
+    ratio : str or None
+        What exp(coefficient) is, if it has a meaning.
+    start : float
+        The natural value from which a constant starts.
+    boundary, undetermined : str
+        What to tell the user if its estimate is 0, and if the data leave it open.
+    latent : bool
+        Whether it is the probability of a class that is not observed, which can give the likelihood several maxima.
+    exposure : int
+        The multiple of a log exposure that its predictor gets.
+    """
+
+    name: str
+    link: Link = LINKS["log"]
+    symbol: str = "mu"
+    quantity: str = "mean {}"
+    ratio: str | None = None
+    start: float = 0.25
+    boundary: str = ""
+    undetermined: str = "The data do not determine the dispersion. Try a simpler model."
+    latent: bool = False
+    exposure: int = 0
+    coordinate: Coordinate = SinhSquared()  # noqa: RUF009
+
+
+def count_dispersion(symbol: str) -> Parameter:
+    """Return the dispersion of a count family that is the Poisson where it is 0."""
+    return Parameter(
+        "dispersion",
+        symbol=symbol,
+        boundary=f"There is no overdispersion ({symbol} = 0): family='poisson' gives the same fit.",
+        undetermined=f"The data do not determine {symbol}. Try family='poisson' or a simpler model.",
+    )
+
+
+RANDOM_SD = Parameter(
+    "random",
+    LINKS["identity"],
+    symbol="sd({group})",
+    start=0.6,
+    boundary="The groups do not differ (their variance is 0): leaving out random_intercept gives the same fit.",
+    undetermined="The data do not determine the variance of the random intercept. Leave it out.",
+    coordinate=Coordinate(),
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The place of each parameter in a vector: the coefficients of the parts, and then one number for each constant.
+
+    Attributes
+    ----------
+    widths : tuple of int
+        The columns of each part. The parts are the first parameters, and the others are constants.
+    """
+
+    parameters: tuple[Parameter, ...]
+    widths: tuple[int, ...]
+
+    @cached_property
+    def _slices(self) -> dict[str, slice]:
+        edges = accumulate([*self.widths, *[1] * (len(self.parameters) - len(self.widths))], initial=0)
+        return {parameter.name: slice(*ends) for parameter, ends in zip(self.parameters, pairwise(edges), strict=True)}
+
+    def __getitem__(self, name: str) -> slice:
+        return self._slices[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._slices
+
+    @cached_property
+    def parts(self) -> tuple[Parameter, ...]:
+        return self.parameters[: len(self.widths)]
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """The slice of each part."""
+        return tuple(self[part.name] for part in self.parts)
+
+    @cached_property
+    def constants(self) -> dict[int, Parameter]:
+        """The constants by their position."""
+        return dict(enumerate(self.parameters[len(self.widths) :], self.n_coefficients))
+
+    @property
+    def n_coefficients(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def width(self) -> int:
+        return self.n_coefficients + len(self.constants)
+
+    @property
+    def coefficients(self) -> slice:
+        return slice(0, self.n_coefficients)
+
+    @property
+    def scalars(self) -> slice:
+        """The slice of all the constants."""
+        return slice(self.n_coefficients, self.width)
+
+    @property
+    def inflation(self) -> slice | None:
+        """The slice of the part that is the probability of a latent class, if there is one."""
+        return next((self[part.name] for part in self.parts if part.latent), None)
+
+    def natural(self, working: Array) -> Array:
+        """Return parameters with each constant on its natural scale."""
+        out = working.copy()
+        for at, parameter in self.constants.items():
+            out[..., at] = parameter.coordinate.natural(working[..., at])
+        return out
+
+    def natural_slopes(self, working: Array) -> Array:
+        """Return the derivatives of ``natural``."""
+        out = np.ones(working.shape)
+        for at, parameter in self.constants.items():
+            out[..., at] = parameter.coordinate.slope(working[..., at])
+        return out
+
+    def constant_predictors(self, natural: Array) -> list[Array]:
+        """Return the predictor of each constant as a column, from parameters on their natural scale."""
+        return [parameter.link.forward(natural[..., at, None]) for at, parameter in self.constants.items()]

@@ -1,0 +1,65 @@
+"""What values a response can take, and whether its likelihood has a scale that Pearson's residuals estimate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that y can take.
+
+    Attributes
+    ----------
+    lowest : float
+        The limit of a mean from below.
+    bounded : bool
+        Whether the trials limit y from above.
+    cure : str
+        What to do about fractions.
+    """
+
+    discrete: bool
+    lowest: float
+    bounded: bool = False
+    cure: str = ""
+
+
+COUNTS = Support(True, 0.0, cure="For rates, pass the counts as y and name the denominator with exposure=.")
+SUCCESSES = Support(True, 0.0, True, "For proportions, pass the successes as y and name the denominator with trials=.")
+POSITIVE = Support(False, 0.0)
+REAL = Support(False, -np.inf)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The factor φ on a family's variance. If it is estimated, that happens after the fit, as in R.
+
+    Attributes
+    ----------
+    has_likelihood : bool
+        Whether a distribution goes with any φ.
+    in_units_of_y : bool
+        Whether φ has units, so that the solver's objective has them too.
+    is_residual_variance : bool
+        Whether the deviance is a sum of squares, so that R² and F have a meaning.
+    """
+
+    estimated: bool
+    has_likelihood: bool = True
+    in_units_of_y: bool = False
+    is_residual_variance: bool = False
+
+    def estimate(self, pearson_scale: Any) -> Any:
+        return pearson_scale if self.estimated else 1.0
+
+    def reference_df(self, df_residual: Any) -> Any:
+        """Return the degrees of freedom of the t distribution that tests refer to."""
+        return df_residual if self.estimated else np.inf
+
+
+FIXED = Scale(estimated=False)
+QUASI = Scale(estimated=True, has_likelihood=False)
+FREE = Scale(estimated=True, in_units_of_y=True)
+RESIDUAL_VARIANCE = Scale(estimated=True, in_units_of_y=True, is_residual_variance=True)

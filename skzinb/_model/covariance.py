@@ -1,0 +1,104 @@
+"""The covariance of a fit's parameters, and the one that trusts the model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._core.information import Information
+from skzinb._solver.problem.problem import Coordinates
+from skzinb._solver.record.fit import Fit
+
+# scipy's t distribution is the normal one long before this many degrees of freedom, and fails at infinity.
+_NORMAL_DF = 1e10
+
+
+def critical_value(df: Any, level: float) -> Any:
+    """Return the multiplier of a two-sided interval."""
+    share = (1 + level) / 2
+    return np.where(np.isinf(df), special.ndtri(share), special.stdtrit(np.minimum(df, _NORMAL_DF), share))[()]
+
+
+def p_values(df: Any, statistics: Array) -> Array:
+    """Return two-sided p-values."""
+    lower = -np.abs(statistics)
+    return 2 * (special.ndtr(lower) if np.isinf(df).all() else special.stdtr(np.minimum(df, _NORMAL_DF), lower))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of the parameters of one fit, or of each in a stack.
+
+    It is kept in well-conditioned coordinates, since the variance of a prediction from a year and
+    its square would lose its digits in the user's.
+
+    Attributes
+    ----------
+    df : float
+        Degrees of freedom of the t reference distribution; infinite for the normal.
+    """
+
+    inner: Information
+    coordinates: Coordinates
+    kind: str = "model"
+    df: Any = np.inf
+    description: str = "model-based"
+
+    def of(self, contrasts: Array) -> Array:
+        """Return the covariance of combinations of the parameters, given as rows."""
+        rows = self.coordinates.to_working(contrasts)
+        return rows @ self.inner.times(rows.T)
+
+    def std_errors(self, contrasts: Array | None = None) -> Array:
+        """Return the standard errors of the combinations, by default of the parameters."""
+        rows = self.coordinates.matrix if contrasts is None else self.coordinates.to_working(contrasts)
+        variances = self.inner.diagonal() if rows is None else np.vecdot(self.inner.times(rows.T).mT, rows)
+        return np.sqrt(np.maximum(variances, 0))
+
+    def predictor_errors(self, design: Design, span: slice) -> Array:
+        """Return one fit's standard errors for the rows of a design on some of the parameters."""
+        if (matrix := self.coordinates.matrix) is None:
+            return np.sqrt(design.row_forms(self.inner.dense()[span, span]).clip(min=0))
+        moved = matrix[span].any(axis=0)
+        working = design.recombine(matrix[span][:, moved])
+        return np.sqrt(working.row_forms(self.inner.dense()[np.ix_(moved, moved)]).clip(min=0))
+
+    def critical(self, level: float) -> Any:
+        """Return the multiplier of a two-sided interval."""
+        return critical_value(self.df, level)
+
+    def wald(self, contrasts: Array, differences: Array) -> tuple[float, int, float]:
+        """Return the χ² (or with finite ``df`` the F) statistic, its degrees of freedom and p-value."""
+        errors = self.std_errors(contrasts)
+        if not (len(errors) and np.isfinite(errors).all() and errors.all()):
+            return np.nan, len(errors), np.nan
+        values, vectors = np.linalg.eigh(self.of(contrasts) / np.outer(errors, errors))
+        standardised = self.coordinates.to_working(contrasts) * np.sqrt(self.inner.diagonal()) / errors[:, None]
+        if values[-(rank := np.linalg.matrix_rank(standardised, tol=1e-9))] < 1e-13:
+            # Fewer clusters or resamples than hypotheses.
+            return np.nan, rank, np.nan
+        statistic = float(((differences / errors @ vectors[:, -rank:]) ** 2 / values[-rank:]).sum())
+        if np.isinf(self.df):
+            return statistic, rank, float(special.chdtrc(rank, statistic))
+        return statistic / rank, rank, float(special.fdtrc(rank, self.df, statistic / rank))
+
+
+def on_natural_scale(fit: Fit, working: Information) -> Information:
+    """Turn a covariance of the working parameters around the reference fit into ``Covariance.inner``."""
+    working = fit.widened(working)
+    return working.rescaled(fit.natural_slopes) if fit.layout.constants else working
+
+
+def model_covariance(fit: Fit, kind: str = "model") -> Covariance:
+    """Return the inverse information times the scale: the family's own, or Pearson's for "quasi"."""
+    scale, df, description = fit.scale, fit.family.scale.reference_df(fit.df_residual), "model-based"
+    if kind == "quasi":
+        scale, df = fit.pearson_scale, fit.df_residual
+        description = f"quasi-likelihood, dispersion {np.mean(scale):.4g}"
+    working = fit.bread.scaled(scale).plus(None if fit.smoothing is None else fit.smoothing.covariance)
+    return Covariance(on_natural_scale(fit, working), fit.coordinates, kind, df, description)

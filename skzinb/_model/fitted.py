@@ -1,0 +1,177 @@
+"""The one record of a fitted model, which is all that reports and analyses read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array, WithoutCaches, cached_property
+from skzinb._core.information import DenseInformation
+from skzinb._core.information.assembly import shifted
+from skzinb._core.terms import Term
+from skzinb._families import Layout
+from skzinb._features.model_matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.table import Table
+from skzinb._model.covariance import Covariance, on_natural_scale
+from skzinb._model.prediction import Prediction, warn_of_doubts
+from skzinb._model.reading import Observations, Reader, fingerprint, observe, same_fingerprint
+from skzinb._model.scoring import mean_deviance, mean_loglik
+from skzinb._solver.likelihood.rows import Block, LocalRows
+from skzinb._solver.record.fit import Fit
+
+
+def parameter_labels(layout: Layout, reader: Reader) -> tuple[list[str], list[str]]:
+    """Return the part and the name of each parameter. Tables list the constants under "dispersion"."""
+    rows = [
+        (part.name, name) for part, matrix in zip(layout.parts, reader.matrices, strict=True) for name in matrix.names
+    ]
+    group = reader.roles.random_intercept
+    rows += [("dispersion", constant.symbol.format(group=group)) for constant in layout.constants.values()]
+    return [part for part, _ in rows], [name for _, name in rows]
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel(WithoutCaches):
+    """A fit, or a stack of fits on one design, with its covariance and all that it learned about the columns.
+
+    Attributes
+    ----------
+    fingerprints : tuple of ndarray
+        Those of the training rows.
+    response : str
+        The name of y.
+    """
+
+    reader: Reader
+    fit: Fit
+    covariance: Covariance
+    fingerprints: tuple[Array, ...] = ()
+    response: str = "y"
+
+    @property
+    def matrices(self) -> tuple[ModelMatrix, ...]:
+        return self.reader.matrices
+
+    @property
+    def columns_read(self) -> set[Any]:
+        return self.reader.columns_read
+
+    @property
+    def title(self) -> str:
+        group = self.reader.roles.random_intercept
+        return self.fit.family.title + ("" if group is None else f", random intercept by {group}")
+
+    @cached_property
+    def labels(self) -> tuple[list[str], list[str]]:
+        """The part and the name of each parameter."""
+        return parameter_labels(self.fit.layout, self.reader)
+
+    @property
+    def terms(self) -> list[tuple[str, Term, slice]]:
+        """Each term with its part and its place among all the parameters."""
+        layout = self.fit.layout
+        return [
+            (part.name, term, shifted(term.columns, layout[part.name].start))
+            for part, terms in zip(layout.parts, self.reader.terms, strict=True)
+            for term in terms
+        ]
+
+    @property
+    def estimates(self) -> Array:
+        return np.where(self.fit.estimable | self.fit.at_zero, self.fit.params, np.nan)
+
+    @property
+    def std_errors(self) -> Array:
+        return np.where(self.fit.estimable, self.covariance.std_errors(), np.nan)
+
+    @property
+    def aic(self) -> Any:
+        fit, df = self.fit, self.fit.df
+        if self.covariance.kind == "survey":
+            # Lumley and Scott's design-based AIC counts each parameter by its design effect.
+            model = fit.bread.rescaled(fit.natural_slopes).dense() * fit.scale
+            design = self.covariance.inner - on_natural_scale(fit, DenseInformation(np.zeros(model.shape)))
+            sizes = np.outer(size := np.sqrt(model.diagonal()) + 1e-300, size)
+            effects = np.linalg.pinv(model / sizes, hermitian=True) * design.dense() / sizes
+            df = df + effects.sum() - np.linalg.matrix_rank(model / sizes)
+        return -2 * fit.loglik + 2 * df
+
+    @property
+    def bic(self) -> Any:
+        fit = self.fit
+        return np.nan if self.covariance.kind == "survey" else -2 * fit.loglik + np.log(fit.observed.n) * fit.df
+
+    def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
+        """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.
+
+        A penalised curve is tested in the directions that the data decide, and counts its edf.
+        """
+        places = np.arange(len(self.fit.params))
+        chosen, rows, edf = np.isin(places, places[columns]), [], 0.0
+        for smooth in self.fit.smooths:
+            if chosen[smooth.columns].all():
+                chosen[smooth.columns] = False
+                rows.append(smooth.contrasts @ (places[smooth.columns, None] == places))
+                edf += smooth.edf
+        return np.vstack([*rows, places[chosen, None] == places], dtype=float), edf + int(chosen.sum())
+
+    def term_test(self, columns: Any) -> tuple[float, float, float]:
+        """Return the df, Wald statistic and p-value of that hypothesis."""
+        contrasts, df = self.zero_contrasts(columns)
+        if not self.fit.determines(contrasts).all():
+            return df, np.nan, np.nan
+        statistic, _, p_value = self.covariance.wald(contrasts, contrasts @ self.fit.params)
+        return df, statistic, p_value
+
+    def observe(self, table: Table, y: Any, sample_weight: Any = None) -> Observations:
+        """Check some rows with their response."""
+        return observe(self.fit.family, self.reader.roles, table, y, sample_weight)
+
+    def is_training(self, block: Block) -> bool:
+        """Say whether these are the training rows, in any order. This refuses missing values."""
+        found, sizes = LocalRows.as_built(block).sum(fingerprint), np.concatenate(self.fit.coordinates.sizes)
+        if block.check is not None and not np.isfinite(found).all():
+            block.check()
+        return any(same_fingerprint(found, known, sizes) for known in self.fingerprints)
+
+    def prediction(self, block: Block) -> Prediction:
+        """Predict some rows at once, and warn of those that the data do not determine."""
+        prediction = Prediction.of(self.fit, block)
+        warn_of_doubts(np.count_nonzero(prediction.doubtful), block.n_rows)
+        return prediction
+
+    def row_wise(self, block: Block, quantity: Callable[[Prediction], Any]) -> Array:
+        """Return what a prediction gives for each row, along the last axis, working through blocks on threads."""
+        if len(slices := block.even_slices()) == 1:
+            return quantity(self.prediction(block))
+
+        def predict(rows: slice) -> tuple[Any, Any]:
+            prediction = Prediction.of(self.fit, block.take(rows))
+            return quantity(prediction), np.count_nonzero(prediction.doubtful)
+
+        out, doubts = None, 0
+        for rows, (values, count) in zip(slices, block.map(predict, slices), strict=True):
+            out = np.empty((*np.shape(values)[:-1], block.n_rows)) if out is None else out
+            out[..., rows], doubts = values, doubts + count
+        warn_of_doubts(doubts, block.n_rows)
+        return np.asarray(out)
+
+    def mean_deviance(self, seen: Observations) -> float:
+        """Return the deviance of the predicted means for each unit of weight."""
+        block = self.reader.block(seen, checked=False)
+        return mean_deviance(block, partial(self.row_wise, block)).item()
+
+    def mean_loglik(self, seen: Observations) -> float:
+        """Return the log-likelihood for each unit of weight. The rows of a group count together, as a new group's."""
+        reader = self.reader.with_levels(Sample(seen.table), "random_intercept")
+        block = reader.block(seen, checked=False)
+        return mean_loglik(self.fit, block, partial(self.row_wise, block)).item()
+
+    def under_names(self, matrices: tuple[ModelMatrix, ...]) -> FittedModel:
+        """Return the model with other matrices of the same columns, whose names and terms it then reports."""
+        return replace(self, reader=replace(self.reader, matrices=matrices))

@@ -1,0 +1,245 @@
+"""Turn X, y and the columns that have a role into the solver's rows."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.terms import Term
+from skzinb._families import Family
+from skzinb._features.levels import sort_levels
+from skzinb._features.model_matrix import ModelMatrix
+from skzinb._features.sample import Sample
+from skzinb._features.table import Table
+from skzinb._features.values import recode, refuse_rows
+from skzinb._features.vectors import describe, read_frequency, read_vector
+from skzinb._solver.likelihood.rows import Block
+
+_TINY = np.finfo(float).tiny
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns of X that hold row data rather than predictors."""
+
+    exposure: str | None = None
+    offset: str | None = None
+    trials: str | None = None
+    weights: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
+    random_intercept: str | None = None
+
+    @classmethod
+    def of(cls, estimator: Any, table: Table) -> Roles:
+        given = {role: getattr(estimator, role, None) for role in cls.__annotations__}
+        return cls(**{role: table.resolve(name, f"{role} column") for role, name in given.items() if name is not None})
+
+    def amounts(self, role: str, table: Table) -> Array | None:
+        """Return the exposure, trials or weights, none of which can be negative."""
+        if (name := getattr(self, role)) is None:
+            return None
+        values, subject = table.numbers(table.resolve(name, f"{role} column")), f"The {role} column {name!r}"
+        hint = " If it is already a logarithm, pass it as offset=." if role == "exposure" else ""
+        refuse_rows(values < 0, subject, "is negative", f"It must be 0 or more.{hint}", values)
+        if role == "trials":
+            refuse_rows(np.abs(values - values.round()) > 1e-8, subject, "is fractional", "Trials are counts.", values)
+        return values
+
+    def log_exposure(self, table: Table) -> Array | None:
+        """Return the exposure's logarithm, which is finite even where there is none."""
+        exposure = self.amounts("exposure", table)
+        return None if exposure is None else np.log(np.maximum(exposure, _TINY))
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows that carry information, checked.
+
+    Attributes
+    ----------
+    keep : ndarray of bool or None
+        Which rows of X they are; None if all.
+    fractional : int
+        How many values of y are not whole numbers.
+    """
+
+    table: Table
+    y: Array
+    frequency: Array | None
+    keep: Array | None
+    fractional: int
+
+
+def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> Observations:
+    """Check y and the row data, and set aside rows with no weight, exposure or trials."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    subject, values = describe(y, "y"), read_vector(y, "y", table)
+    frequency = read_frequency(sample_weight, table)
+    trials = roles.amounts("trials", table)
+    bad, rule = family.invalid(values, trials)
+    refuse_rows(bad, subject, "is out of range", rule[0].upper() + rule[1:] + ".", values)
+
+    keep: Any = True
+    for amounts in (frequency, roles.amounts("weights", table), trials):
+        if amounts is not None:
+            keep &= amounts > 0
+    if (exposure := roles.amounts("exposure", table)) is not None:
+        cure = "No exposure can give no events: correct those rows or drop them."
+        refuse_rows(
+            keep & (exposure == 0) & (values != 0),
+            f"The exposure {roles.exposure!r}",
+            f"is 0 while {subject} is not",
+            cure,
+        )
+        keep &= exposure > 0
+    if keep is True or keep.all():
+        keep = None
+    else:
+        table, values, frequency = table.take(keep), values[keep], None if frequency is None else frequency[keep]
+    fractional, whole_numbers = 0, getattr(getattr(y, "dtype", None), "kind", "f") in "biu"
+    if family.needs_whole_numbers and not whole_numbers and (values != (whole := np.rint(values))).any():
+        # A count that went through a division or a spreadsheet may be off in its last digits.
+        near = np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1e-3)
+        values, fractional = np.where(near, whole, values), int((~near).sum())
+    return Observations(table, values, frequency, keep, fractional)
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """All that is needed to turn a table into the solver's rows.
+
+    Attributes
+    ----------
+    levels : dict
+        The labels of the random intercept's groups and, while fitting, of clusters and strata.
+    weight_unit : float
+        What divides the prior weights: a survey's are scaled to average 1.
+    exposures : tuple of int
+        The multiple of the log exposure that is added to each part.
+    weights_are_precisions : bool
+        Whether the prior weights divide an estimated scale, and so belong to a row's distribution.
+    """
+
+    roles: Roles
+    matrices: tuple[ModelMatrix, ...]
+    levels: dict[str, list[Any]]
+    weight_unit: float = 1.0
+    exposures: tuple[int, ...] = (1,)
+    weights_are_precisions: bool = False
+
+    @property
+    def terms(self) -> list[tuple[Term, ...]]:
+        """The terms of each part."""
+        return [matrix.terms for matrix in self.matrices]
+
+    @property
+    def columns_read(self) -> set[Any]:
+        return set(vars(self.roles).values()).union(*(matrix.variables for matrix in self.matrices))
+
+    def for_population(self) -> Reader:
+        """Return a reader that knows no group, so that predictions average over them."""
+        return replace(self, levels={})
+
+    def with_levels(self, sample: Sample, *roles: str) -> Reader:
+        """Return a reader that knows these columns' labels too."""
+        names = {role: name for role in roles if (name := getattr(self.roles, role)) is not None}
+        found = {role: sort_levels(sample.levels(ast.Name(name), {})) for role, name in names.items()}
+        return replace(self, levels=self.levels | found) if found else self
+
+    def codes(self, role: str, table: Table) -> Array | None:
+        """Return each row's position among the known labels, or -1."""
+        if role not in self.levels:
+            return None
+        return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
+
+    def offsets(self, table: Table) -> tuple[Array | None, ...]:
+        """Return what is added to each part's predictor."""
+        roles, exposure = self.roles, self.roles.log_exposure(table)
+        column = None if roles.offset is None else table.numbers(table.resolve(roles.offset, "offset column"))
+        out = []
+        for k, (matrix, multiple) in enumerate(zip(self.matrices, self.exposures, strict=True)):
+            terms = [] if exposure is None or not multiple else [multiple * exposure]
+            terms += ([] if column is None or k else [column]) + matrix.offset_values(table)
+            out.append(reduce(np.add, terms) if terms else None)
+        return tuple(out)
+
+    def new_rows(self, table: Table, y: Array | None = None, *, checked: bool = True, **row_data: Any) -> Block:
+        """Return rows in the table's order, by default without a response.
+
+        Unless ``checked``, missing values are refused once they show in a prediction, which saves reading X twice.
+        """
+        # Parts that differ only in their offsets share a design.
+        distinct = {matrix.pieces: matrix for matrix in self.matrices}
+        designs = {pieces: matrix.build(table, checked=checked) for pieces, matrix in distinct.items()}
+        has_precision = self.weights_are_precisions and self.roles.weights in table.names
+        return Block(
+            designs=tuple(designs[matrix.pieces] for matrix in self.matrices),
+            offsets=self.offsets(table),
+            y=np.empty((0, table.n_rows)) if y is None else y[None],
+            precision=self.roles.amounts("weights", table) if has_precision else None,
+            trials=self.roles.amounts("trials", table),
+            groups=self.codes("random_intercept", table),
+            check=None if checked else partial(self.new_rows, table),
+            **row_data,
+        )
+
+    def block(self, seen: Observations, *, checked: bool = True) -> Block:
+        """Return the observations in the table's order."""
+        weights = self.roles.amounts("weights", seen.table)
+        if weights is not None:
+            weights = weights / self.weight_unit * (1 if seen.frequency is None else seen.frequency)
+        clusters, strata = self.codes("cluster", seen.table), self.codes("strata", seen.table)
+        if clusters is not None and strata is not None:
+            # Surveys number their clusters anew in each stratum.
+            clusters = strata * len(self.levels["cluster"]) + clusters
+        weights = seen.frequency if weights is None else weights
+        return self.new_rows(
+            seen.table,
+            seen.y,
+            checked=checked,
+            weights=weights,
+            frequency=seen.frequency,
+            clusters=clusters,
+            strata=strata,
+        )
+
+
+def sorted_by_group(block: Block, roles: Roles) -> Block:
+    """Put each group's rows together, and check that no group is split between sampling units."""
+    if block.groups is None:
+        return block
+    order = np.argsort(block.groups, kind="stable")
+    same_group = np.diff(block.groups[order]) == 0
+    block = block.take(order)
+    for role, codes in (("cluster", block.clusters), ("strata", block.strata)):
+        if codes is not None and np.diff(codes)[same_group].any():
+            raise ValueError(
+                f"Each group of {roles.random_intercept!r} must lie in one level of {role}={getattr(roles, role)!r}."
+            )
+    return block
+
+
+def fingerprint(block: Block) -> Array:
+    """Return sums that tell these rows from others, in any order, and reveal none of them."""
+    y = block.y[0]
+    probes = np.ones((2, len(y)))
+    np.divide(y, 1 + np.abs(y), out=probes[1])
+    sums = [
+        np.dot(probes, values)
+        for values in (probes[0], y, probes[1], *block.offsets, block.trials)
+        if values is not None
+    ]
+    return np.concatenate([sums, *(design.transpose_dot(probes).T for design in block.designs)])
+
+
+def same_fingerprint(found: Array, known: Array, sizes: Array) -> bool:
+    """Compare up to rounding. ``sizes`` are the typical magnitudes of the designs' columns."""
+    slack = np.abs(known).max(axis=1) + known[0, 0] * np.concatenate([np.ones(len(known) - len(sizes)), sizes])
+    return found.shape == known.shape and bool((np.abs(found - known) <= 1e-10 * slack[:, None]).all())

@@ -1,0 +1,1 @@
+"""A family's log-likelihood, summed over rows."""

@@ -1,0 +1,160 @@
+"""The log-likelihood of a family and its rows, summed over blocks."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array, for_problems, thresholds
+from skzinb._core.design import Design
+from skzinb._core.information import Information, assemble
+from skzinb._core.information.assembly import Placed
+from skzinb._core.threads import row_slices, thread_map
+from skzinb._families import Derivatives, Family, Layout
+from skzinb._families.base import Cells
+from skzinb._solver.likelihood.rows import Block, Rows
+from skzinb._solver.likelihood.totals import Totals
+from skzinb._solver.optimiser.objective import Evaluation, Objective
+
+# If no row's predictor moves further, neither does the information, relatively.
+NEGLIGIBLE = 1e-5
+
+
+def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
+    """Return X'v. The arguments beyond the designs are constants, whose design is one column of ones."""
+    return designs[argument].transpose_dot(values) if argument < len(designs) else np.add.reduce(values, 1)[:, None]
+
+
+def gradient_of(designs: tuple[Design, ...], scores: list[Array], weights: Array | None) -> Array:
+    """Sum the rows' scores, one for each argument."""
+    parts = [_project(designs, i, score if weights is None else score * weights) for i, score in enumerate(scores)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def information_of(designs: tuple[Design, ...], cells: Cells, weights: Array | None) -> Information:
+    """Sum the rows' information, given for pairs of arguments."""
+    edges = [0, *accumulate([design.width for design in designs] + [1] * (max(cells)[1] + 1 - len(designs)))]
+    blocks = []
+    for (i, j), cell in cells.items():
+        cell = cell if weights is None else cell * weights
+        if j < len(designs):
+            blocks += designs[i].cross_blocks(designs[j], cell, (edges[i], edges[j]))
+        else:
+            blocks.append(
+                Placed(slice(*edges[j : j + 2]), slice(*edges[i : i + 2]), _project(designs, i, cell)[:, None])
+            )
+    return assemble(edges[-1], blocks)
+
+
+def _largest_change(steps: Array, block: Block) -> list[Array]:
+    return [np.abs(eta).max(axis=1) for eta in block.predictors(steps, offsets=False)]
+
+
+class Likelihood(Objective):
+    """The log-likelihood, less ``Totals.constant``, in the working parameters of a layout.
+
+    Attributes
+    ----------
+    fixed_information : Information or None
+        The information, where it is known to be the same at all parameters.
+    """
+
+    fixed_information: Information | None = None
+
+    def __init__(self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information) -> None:
+        self.family, self.layout, self.rows, self.totals, self.metric = family, layout, rows, totals, metric
+        self.radius = 2.0 if family.link.unit_free else np.inf
+        self.knows_negligible = family.link.unit_free and totals.n_rows > thresholds.NEGLIGIBLE_STEP_ROWS
+        self._mean_weight = totals.weight.max() / totals.n_rows
+        # Where the family's last parameter stands, which its ``dispersion_terms`` depend on.
+        self.dispersion = layout[family.parameters[-1].name]
+
+    def unit(self, values: Array) -> Array | float:
+        return 2 * abs(values) / self.totals.n_rows if self.family.scale.in_units_of_y else self._mean_weight
+
+    def constants(self, params: Array) -> list[Array]:
+        """Return the predictor of each of the family's constants, as a column with one row for each problem."""
+        constants = [item for item in self.layout.constants.items() if item[0] < self.dispersion.stop]
+        return [parameter.coordinate.predictor(params[:, at, None]) for at, parameter in constants]
+
+    def predictors(self, block: Block, params: Array, *, offsets: bool = True) -> list[Array]:
+        """Return the predictor of each of the family's parameters."""
+        return block.predictors(params, offsets=offsets) + self.constants(params)
+
+    def row_derivatives(self, block: Block, params: Array, problems: Array) -> Derivatives:
+        """Return each row's derivatives, without its weight and without the family's ``dispersion_terms``."""
+        return self.family.derivatives(for_problems(block.y, problems), self.predictors(block, params), block.trials)
+
+    def _tile_sums(self, block: Block, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
+        """Return the values, the gradients and, if ``curved``, the information."""
+        rows, weights = self.row_derivatives(block, params, problems), block.stack_weights(problems)
+        sums = block.total(rows.value, problems), gradient_of(block.designs, rows.score, weights)
+        return (*sums, information_of(block.designs, rows.information, weights)) if curved else sums
+
+    def _tile_size(self, block: Block) -> int:
+        return max(1, 2 * thresholds.TILE // block.n_rows)
+
+    def _worth_threads(self, block: Block) -> bool:
+        return True
+
+    def _block_sums(self, params: Array, problems: Array, curved: bool, block: Block) -> tuple[Any, ...]:
+        if len(params) <= self._tile_size(block):
+            return self._tile_sums(block, params, problems, curved)
+        tiles = row_slices(len(params), self._tile_size(block))
+        apply = thread_map if self._worth_threads(block) else map
+        sums = apply(lambda tile: self._tile_sums(block, params[tile], problems[tile], curved), tiles)
+        values, gradients, *information = zip(*sums, strict=True)
+        return np.concatenate(values), np.concatenate(gradients), *map(Information.concatenate, information)
+
+    def _block_dispersion_sums(self, params: Array, problems: Array, block: Block) -> tuple[Any, ...]:
+        terms = self.family.dispersion_terms(for_problems(block.y, problems), self.predictors(block, params)[-1])
+        assert terms is not None
+        design, weights = block.designs[-1], block.stack_weights(problems)
+        value, score, information = (term if weights is None else term * weights for term in terms)
+        return value.sum(axis=1), design.transpose_dot(score), design.cross(design, information)
+
+    def dispersion_sums(self, params: Array, problems: Array) -> tuple[Array, Array, Array] | None:
+        """Sum the family's ``dispersion_terms``, with their derivatives in the predictor's coefficients."""
+        totals, constants = self.totals, self.constants(params)
+        eta = constants[-1] if constants else np.zeros((1, 1))
+        if (terms := self.family.dispersion_terms(for_problems(totals.distinct, problems), eta)) is None:
+            return None
+        if not constants:
+            return self.rows.sum(partial(self._block_dispersion_sums, params, problems))
+        value, score, information = np.vecdot(np.array(terms), for_problems(totals.distinct_weights, problems))
+        return value, score[:, None], information[:, None, None]
+
+    def evaluate(self, params: Array, problems: Array) -> Evaluation:
+        if self.fixed_information is not None:
+            return *self.value_and_gradient(params, problems), self.fixed_information.scaled(np.ones(len(params)))
+        value, gradient, information = self._sums(params, problems, True)
+        return value, gradient, information
+
+    def value_and_gradient(self, params: Array, problems: Array) -> tuple[Array, Array]:
+        value, gradient = self._sums(params, problems, False)[:2]
+        return value, gradient
+
+    def negligible(self, steps: Array, lengths: Array) -> Array | bool:
+        if not (short := lengths < NEGLIGIBLE / 3).any():
+            return False
+        return short & (np.max(self.rows.sum(partial(_largest_change, steps)), axis=0) < NEGLIGIBLE)
+
+    def _sums(self, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
+        value, gradient, *information = self.rows.sum(partial(self._block_sums, params, problems, curved))
+        if (terms := self.dispersion_sums(params, problems)) is not None:
+            value, places = value + terms[0], np.arange(self.dispersion.start, self.dispersion.stop)
+            gradient[:, self.dispersion] += terms[1]
+            information = [matrix.plus_block(places, terms[2]) for matrix in information]
+        # The chain rule leads from each constant's predictor to its working value.
+        for at, parameter in self.layout.constants.items():
+            slope, curvature = parameter.coordinate.predictor_derivatives(params[:, at])
+            information = [matrix.substituted(at, slope, -gradient[:, at] * curvature) for matrix in information]
+            gradient[:, at] *= slope
+        return value, gradient, *information
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker is sent its own block, never all the rows.
+        return {name: value for name, value in vars(self).items() if name != "rows"}

@@ -1,0 +1,1 @@
+"""Where to start, and how to find the highest maximum."""

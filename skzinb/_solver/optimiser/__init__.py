@@ -1,0 +1,1 @@
+"""Newton's method for a stack of functions. It knows no statistics."""

@@ -1,0 +1,1 @@
+"""What is maximised: its coordinates, penalties, priors and boundaries."""

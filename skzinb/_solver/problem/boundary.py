@@ -1,0 +1,127 @@
+"""Recognise a maximum that is a limit, and find the directions that the data leave open."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.information import Axes, Information, principal_axes
+from skzinb._core.linalg import unit_columns
+from skzinb._families.support import COUNTS
+from skzinb._solver.likelihood.rows import Block
+from skzinb._solver.likelihood.sums import Likelihood
+from skzinb._solver.problem.conditioning import with_penalties
+from skzinb._solver.problem.problem import Problem
+
+# A row with less information than this is at its limit, provided that all such rows together have
+# next to none. Otherwise they are just many rare events, and the next threshold is tried.
+THRESHOLDS = (1e-5, 1e-7, 1e-9)
+_NEXT_TO_NONE = 1e-3
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """How a fit is on a boundary.
+
+    Attributes
+    ----------
+    at_zero : ndarray of bool
+        For each working parameter, whether it is a constant whose maximum is at 0.
+    flat : ndarray of shape (p, k)
+        Other working directions without information, in which the coefficients diverge.
+    threshold : float
+        The information under which a row is at its limit; 0 if none is.
+    """
+
+    at_zero: Array
+    flat: Array
+    threshold: float = 0.0
+
+
+def row_information(likelihood: Likelihood, params: Array, block: Block, member: int = 0) -> list[Array]:
+    """Return how much each row still says about each of its predictors."""
+    rows = likelihood.row_derivatives(block, params[None], np.array([member]))
+    sizes = [np.abs(rows.score[k][0]) + np.abs(rows.information[k, k][0]) for k in range(len(block.designs))]
+    if likelihood.family.scale.in_units_of_y:
+        return [size / np.median(size[size > 0]) if size.any() else size for size in sizes]
+    return sizes
+
+
+def _informative_sums(
+    likelihood: Likelihood, params: Array, member: int, threshold: float, block: Block
+) -> tuple[Any, ...]:
+    weights, out, lost = block.stack_weights(np.array([member])), [], 0.0
+    weights = np.ones(block.n_rows) if weights is None else weights[0]
+    for design, size in zip(block.designs, row_information(likelihood, params, block, member), strict=True):
+        out.append(design.gram((weights * (size > threshold))[None]).take(0))
+        lost += weights @ (size * (size <= threshold))
+    return (*out, np.array(lost))
+
+
+def well_determined(problem: Problem, information: Information, value: Array) -> Array:
+    """Say, for a stack, which fits have too much information in every direction for a row to be at its limit."""
+    if problem.likelihood.fixed_information is not None:
+        return np.ones(len(value), bool)
+    if problem.family.link.unit_free:
+        floor = THRESHOLDS[0] * problem.totals.n_rows * problem.likelihood.unit(value)
+    else:
+        floor = 1e-12 * information.diagonal().sum(axis=1) / problem.metric.diagonal().sum()
+    return (information + problem.metric.scaled(-floor)).is_positive()
+
+
+def informative_grams(problem: Problem, params: Array, unit: float, member: int = 0) -> tuple[list[Information], float]:
+    """Return each part's cross-products over the rows that are not at their limit, and the threshold for that."""
+    for threshold in THRESHOLDS:
+        *grams, lost = problem.rows.sum(partial(_informative_sums, problem.likelihood, params, member, threshold))
+        if lost < _NEXT_TO_NONE * unit:
+            break
+    return grams, threshold
+
+
+def find_boundary(
+    problem: Problem, params: Array, value: float, information: Information, held: Collection[int] = ()
+) -> Boundary:
+    """Examine one converged fit. ``value`` is unpenalised, and ``held`` are the parts that a prior keeps finite."""
+    likelihood, unit_free = problem.likelihood, problem.family.link.unit_free
+    unit = np.asarray(likelihood.unit(np.array([value]))).item()
+    at_zero, flat = np.zeros(problem.width, bool), np.zeros((problem.width, 0))
+    for at, parameter in problem.layout.constants.items():
+        if parameter.boundary and abs(information.diagonal()[at]) * params[at] ** 2 < 1e-5 * unit:
+            zeroed = np.where(np.arange(problem.width) == at, 0.0, params)
+            at_zero[at] = likelihood.value_and_gradient(zeroed[None], np.zeros(1, int))[0][0] > value - 1e-6 * unit
+    if well_determined(problem, information.take(None), np.array([value]))[0]:
+        return Boundary(at_zero, flat)
+
+    threshold = 0.0
+    if unit_free:
+        grams, threshold = informative_grams(problem, params, unit)
+        flat = np.hstack(
+            [flat, *(unseen_directions(problem, k, gram) for k, gram in enumerate(grams) if k not in held)]
+        )
+
+    # A ridge along which the parts or a dispersion trade against each other shows in no single row.
+    axes = remaining_axes(problem, information, at_zero, flat)
+    floor = 1e-7 * unit * unit_free * (1e-3 if flat.size or problem.family.support is not COUNTS else 1)
+    rounding = 1e-15 * axes.curvature.max(initial=0, where=axes.curvature < np.inf)
+    return Boundary(at_zero, np.hstack([flat, axes.below(max(floor, rounding))]), threshold if flat.size else 0.0)
+
+
+def unseen_directions(problem: Problem, part: int, gram: Information) -> Array:
+    """Return the directions of one part that move no informative row and no penalty."""
+    conditioned = problem.parts[part]
+    seen = with_penalties(gram.scaled(1 / problem.totals.weight[0]), conditioned.penalties)
+    unseen = principal_axes(seen, conditioned.gram).below(1e-11)
+    out = np.zeros((problem.width, unseen.shape[1]))
+    out[problem.layout.spans[part]] = unseen
+    return out
+
+
+def remaining_axes(problem: Problem, information: Information, at_zero: Array, flat: Array) -> Axes:
+    """Return the information's principal axes in the directions that remain to be estimated."""
+    fixed = np.hstack([flat, unit_columns(problem.width, np.flatnonzero(at_zero))])
+    return principal_axes(information, problem.metric, fixed)

@@ -1,0 +1,225 @@
+"""A family, its rows and its penalties, in the coordinates that the solver works in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from skzinb._core import Array, WithoutCaches, cached_property
+from skzinb._core.information import Information, assemble
+from skzinb._core.information.assembly import Placed, shifted
+from skzinb._core.terms import QuadraticPenalty
+from skzinb._families import Family, Layout
+from skzinb._families.parameters import RANDOM_SD
+from skzinb._solver.likelihood.quadrature import GroupedLikelihood
+from skzinb._solver.likelihood.rows import Block, LocalRows, Rows
+from skzinb._solver.likelihood.sums import Likelihood
+from skzinb._solver.likelihood.totals import Totals
+from skzinb._solver.optimiser.newton import MAX_ITER
+from skzinb._solver.problem.conditioning import Conditioned, condition, in_coordinates
+from skzinb._solver.problem.penalties import Penalties
+
+# A step of 1 in a dispersion's working value multiplies a large one by e², so it counts double.
+_CONSTANT_METRIC = 4.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a problem is to be solved.
+
+    Attributes
+    ----------
+    prior : str or None
+        When a weak prior is added: ``"auto"``, always for ``"weak"``, or never.
+    n_starts : int or None
+        The size of a wide search, if one is asked for.
+    """
+
+    prior: str | None = None
+    max_iter: int = MAX_ITER
+    n_starts: int | None = None
+
+
+def layout_of(family: Family, widths: Sequence[int], n_nodes: int) -> Layout:
+    """Return the layout of a family with parts of these widths, and with a random intercept if there are nodes."""
+    return Layout((*family.parameters, RANDOM_SD) if n_nodes else family.parameters, tuple(widths))
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates(WithoutCaches):
+    """How the solver's working coefficients, which leave aliased columns out, make the user's.
+
+    Attributes
+    ----------
+    parts : tuple
+        For each part, the matrix that takes its working coefficients to the user's, or None for the identity.
+    sizes : tuple of ndarray
+        For each part, the root mean squares of the user's columns.
+    """
+
+    parts: tuple[Array | None, ...]
+    sizes: tuple[Array, ...]
+    n_constants: int
+
+    @cached_property
+    def matrix(self) -> Array | None:
+        """The same for all the parameters."""
+        if all(part is None for part in self.parts):
+            return None
+        blocks = [
+            np.eye(len(size)) if part is None else part for part, size in zip(self.parts, self.sizes, strict=True)
+        ]
+        return block_diag(*blocks, np.eye(self.n_constants))
+
+    @cached_property
+    def all_sizes(self) -> Array:
+        return np.concatenate([*self.sizes, np.ones(self.n_constants)])
+
+    def to_user(self, working: Array) -> Array:
+        """Turn rows of working parameters into the user's."""
+        return working if self.matrix is None else working @ self.matrix.T
+
+    def to_working(self, contrasts: Array) -> Array:
+        """Write combinations of the user's parameters, given as rows, in the working ones."""
+        return contrasts if self.matrix is None else contrasts @ self.matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be maximised.
+
+    Attributes
+    ----------
+    parts : tuple of Conditioned
+        One for each of the family's first parameters, which have designs.
+    n_nodes : int
+        Quadrature nodes of the random intercept, or 0 without one.
+    as_conditioned : bool
+        Whether the rows and their weights are still those that the parts' cross-products are from.
+    """
+
+    family: Family
+    rows: Rows
+    totals: Totals
+    parts: tuple[Conditioned, ...]
+    settings: Settings
+    n_nodes: int = 0
+    as_conditioned: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        rows: Rows,
+        penalties: Sequence[Sequence[QuadraticPenalty]],
+        settings: Settings,
+        n_nodes: int = 0,
+        known: Sequence[Array | None] | None = None,
+        totals: Totals | None = None,
+    ) -> Problem:
+        """Condition the designs. ``penalties`` has a list for each part; ``known`` are a fit's combinations."""
+        totals = totals or Totals.of(family, rows)
+        parts = tuple(condition(rows, part, given, totals.weight[0]) for part, given in enumerate(penalties))
+        if known is not None:
+            # Rows in another order round differently, and the earlier fit's parameters must still apply.
+            parts = tuple(map(partial(in_coordinates, rows, totals.weight[0]), range(len(parts)), parts, known))
+        combinations = [part.combinations for part in parts]
+        if any(matrix is not None for matrix in combinations):
+            rows = rows.transform(partial(_recombine, combinations))
+        return cls(family, rows, totals, parts, settings, n_nodes)
+
+    def on(self, rows: Rows) -> Problem:
+        """Return the problem on other rows or responses, in the same coordinates."""
+        return replace(self, rows=rows, totals=Totals.of(self.family, rows), as_conditioned=False)
+
+    def on_block(self, block: Block) -> Problem:
+        """Return the problem on other rows that are in the user's columns."""
+        return self.on(LocalRows(_recombine([part.combinations for part in self.parts], block)))
+
+    @property
+    def knows_gram(self) -> bool:
+        """Whether each part's ``gram`` is just the mean cross-products of these rows."""
+        return self.as_conditioned and not self.is_smoothed
+
+    @property
+    def is_smoothed(self) -> bool:
+        return any(part.penalties for part in self.parts)
+
+    @property
+    def n_problems(self) -> int:
+        return len(self.totals.weight)
+
+    @property
+    def overall_rate(self) -> Array:
+        """Each response's mean for one trial or unit of exposure, kept off the edge of its range."""
+        return self.family.starting_rate(self.totals.response, self.totals.size, self.totals.observation_weight)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The layout of the working parameters."""
+        return layout_of(self.family, [part.width for part in self.parts], self.n_nodes)
+
+    @cached_property
+    def width(self) -> int:
+        return self.layout.width
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        combinations, sizes = zip(*((part.combinations, part.sizes) for part in self.parts), strict=True)
+        return Coordinates(combinations, sizes, len(self.layout.constants))
+
+    @cached_property
+    def metric(self) -> Information:
+        """The mean squared change in the predictors, whose form the other matrices take if they can."""
+        return self._block_diagonal([part.gram for part in self.parts], _CONSTANT_METRIC * np.ones(()))
+
+    def _block_diagonal(self, blocks: Sequence[Information], on_constants: Array) -> Information:
+        placed, scalars = list(map(Placed, self.layout.spans, self.layout.spans, blocks)), self.layout.scalars
+        corner = on_constants[..., None, None] * np.eye(len(self.layout.constants))
+        return assemble(self.width, [*placed, Placed(scalars, scalars, corner)])
+
+    def embedded(self, part: int, matrices: Information) -> Information:
+        """Return a stack of matrices on one part as one on all the parameters."""
+        nothing = np.zeros(len(matrices.diagonal()))
+        blocks = [matrices if k == part else other.gram.scaled(nothing) for k, other in enumerate(self.parts)]
+        return self._block_diagonal(blocks, nothing)
+
+    @cached_property
+    def ridge(self) -> Information:
+        """An information too small to matter, which keeps a direction that has none from spoiling a solution."""
+        return self.metric.scaled(1e-9 * self.totals.observation_weight)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        arguments = self.family, self.layout, self.rows, self.totals, self.metric
+        likelihood = GroupedLikelihood(*arguments, self.n_nodes) if self.n_nodes else Likelihood(*arguments)
+        if self.family.is_quadratic and self.knows_gram:
+            likelihood.fixed_information = self.metric.scaled(self.totals.weight[0])
+        return likelihood
+
+    @cached_property
+    def penalties(self) -> Penalties:
+        """The penalties on all the parameters. At ρ = 0 each is worth the information of one unit a row."""
+        given: list[QuadraticPenalty] = []
+        working: list[QuadraticPenalty] = []
+        start, weight = 0, self.totals.weight.mean()
+        for span, part in zip(self.layout.spans, self.parts, strict=True):
+            for out, penalties, by in ((given, part.given_penalties, start), (working, part.penalties, span.start)):
+                out += [replace(one, columns=shifted(one.columns, by), matrix=one.matrix * weight) for one in penalties]
+            start += len(part.sizes)
+        return Penalties(given, working)
+
+    def penalty(self, log_strengths: Array) -> Information | None:
+        """Return the smoothing penalty for each row of ρ, or None if there is nothing to smooth."""
+        return self.penalties.information(log_strengths, self.metric) if self.is_smoothed else None
+
+
+def _recombine(combinations: list[Array | None], block: Block) -> Block:
+    pairs = zip(block.designs, combinations, strict=True)
+    return replace(
+        block, designs=tuple(design if matrix is None else design.recombine(matrix) for design, matrix in pairs)
+    )

@@ -1,0 +1,185 @@
+"""Deviances and other sums over the rows at given parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skzinb._core import Array, for_problems
+from skzinb._core.information import DenseInformation, Information
+from skzinb._families import MEAN, ZERO, Family, Predictors
+from skzinb._families.base import Cells
+from skzinb._solver.likelihood.rows import Block, Rows
+from skzinb._solver.likelihood.sums import Likelihood, information_of
+from skzinb._solver.likelihood.totals import row_sizes
+from skzinb._solver.optimiser.newton import maximise
+from skzinb._solver.optimiser.objective import Evaluation, Objective, plain_metric
+from skzinb._solver.problem.boundary import row_information
+from skzinb._solver.problem.prior import Prior, log_priors
+from skzinb._solver.problem.problem import Problem
+
+
+def _pearson(family: Family, block: Block, eta: Predictors, problems: Any = slice(None)) -> Array:
+    mean = family.mean(eta, block.trials)
+    variance = np.maximum(family.variance(eta, mean, block.trials), 1e-300)
+    return block.total((for_problems(block.y, problems) - mean) ** 2 / variance, problems)
+
+
+def _block_pearson(likelihood: Likelihood, params: Array, problems: Array, block: Block) -> Array:
+    return _pearson(likelihood.family, block, likelihood.predictors(block, params), problems)
+
+
+def pearson_sum(problem: Problem, params: Array, problems: Array) -> Array:
+    """Return Pearson's χ² for each problem."""
+    return problem.rows.sum(partial(_block_pearson, problem.likelihood, params, problems))
+
+
+def among_parts(cells: Cells, block: Block) -> Cells:
+    """Return the information among the parameters that have designs."""
+    return {key: cell for key, cell in cells.items() if max(key) < len(block.designs)}
+
+
+def _block_expected(likelihood: Likelihood, params: Array, block: Block) -> Information:
+    cells = among_parts(
+        likelihood.family.expected_information(likelihood.predictors(block, params), block.trials), block
+    )
+    last = len(likelihood.layout.parameters) - 1
+    return information_of(
+        block.designs, {(last, last): np.zeros(cells[MEAN, MEAN].shape)} | cells, block.stack_weights()
+    )
+
+
+def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Information:
+    """Return one problem's expected information, with none on the constants, plus that of its priors."""
+    information = problem.rows.sum(partial(_block_expected, problem.likelihood, working[None]))
+    return information.plus(log_priors(problem, priors, working[None])[1]).take(0)
+
+
+def _block_null(family: Family, others: Predictors, level: Array, problems: Array, block: Block) -> Evaluation:
+    rows = family.derivatives(for_problems(block.y, problems), [level + block.offset(MEAN), *others], block.trials)
+    value, score, information = (
+        block.total(term, problems) for term in (rows.value, rows.score[0], rows.information[0, 0])
+    )
+    return value, score[:, None], DenseInformation(information[:, None, None])
+
+
+class _NullModel(Objective):
+    """The intercept and the offset alone, with the other predictors given."""
+
+    def __init__(self, family: Family, rows: Rows, n_rows: int, others: Predictors = ()) -> None:
+        self.family, self.rows, self.n_rows, self.others = family, rows, n_rows, others
+        self.metric, self.radius = plain_metric(1), 2.0 if family.link.unit_free else np.inf
+
+    def unit(self, values: Array) -> Array | float:
+        return 2 * abs(values) / self.n_rows + 1e-300
+
+    def evaluate(self, params: Array, problems: Array) -> Evaluation:
+        return self.rows.sum(partial(_block_null, self.family, self.others, params, problems))
+
+
+def _null_sums(family: Family, block: Block) -> tuple[Array, Array, Array, int, bool]:
+    sizes = row_sizes(family, block)[None]
+    sums = block.total(block.y), block.total(sizes), block.total(block.offset(MEAN) * sizes)
+    return *sums, block.n_rows, block.offsets[MEAN] is not None
+
+
+def _null_deviance_sum(family: Family, rate: Array, block: Block) -> Array:
+    return block.total(family.comparable_deviance(block.y, rate[:, None] * row_sizes(family, block), block.trials))
+
+
+def comparable_null_deviance(family: Family, rows: Rows) -> Array:
+    """Return each response's ``comparable_deviance`` under the best constant, with the mean part's offset."""
+    response, size, offset, n_rows, has_offset = rows.sum(partial(_null_sums, family))
+    # Under the Poisson's deviance, by which counts compare, the best constant is the overall rate.
+    if not has_offset or (family.support.discrete and not family.support.bounded):
+        return rows.sum(partial(_null_deviance_sum, family, response / size))
+    start = family.link.forward(response / size) - (0 if family.link.is_multiplicative else offset / size)
+    best = maximise(_NullModel(family, rows, n_rows), start[:, None], tolerance=1e-8).value
+    return np.where(np.isfinite(start), -2 * best, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """What one more pass over the rows tells about a fit.
+
+    Attributes
+    ----------
+    ranges : ndarray of shape (..., parts, 2)
+        The range of each predictor, without its offset, where the training rows determine it.
+    at_limit : ndarray of shape (parts, 2)
+        For each predictor of a single fit, the rows in which it has gone to minus and to plus infinity.
+    pearson, deviance, null_deviance
+        R's goodness-of-fit figures. They are NaN but for a GLM, and the last is only found for a single fit.
+    """
+
+    ranges: Array
+    at_limit: Array
+    pearson: Any = np.nan
+    deviance: Any = np.nan
+    null_deviance: float = np.nan
+
+
+def statistics_of(
+    problem: Problem, working: Array, value: Any, threshold: float = 0.0, intercept: bool | None = None
+) -> tuple[Statistics, Information | None]:
+    """Return the statistics of one fit or a stack, and the expected information if the family reports that.
+
+    ``value`` is the unpenalised objective, and ``threshold`` that of a boundary. The null deviance
+    and that information are only found if ``intercept`` says whether the null model has one.
+    """
+    family, totals, likelihood, params = problem.family, problem.totals, problem.likelihood, np.atleast_2d(working)
+    is_glm, level, best = len(problem.parts) == 1 and not problem.n_nodes, None, None
+    if is_glm and intercept is not None:
+        best = family.best_constant(rate := totals.response / totals.size)
+        level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))
+    extremes, at_limit, *sums = problem.rows.sum(
+        partial(_block_statistics, likelihood, params, threshold, is_glm, level)
+    )
+    ranges = np.stack([np.min(extremes, axis=0)[..., 0], np.max(extremes, axis=0)[..., 1]], axis=-1)
+    ranges = ranges.reshape(*working.shape[:-1], -1, 2)
+    if not is_glm:
+        return Statistics(ranges, at_limit), None
+    pearson, saturated, null, *information = sums
+    terms = likelihood.dispersion_sums(params, np.arange(len(params)))
+    deviance = np.maximum(2 * (saturated - value + (0 if terms is None else terms[0])), 0)
+    if level is not None and not np.isfinite(level.item()):
+        null = saturated
+    elif level is not None and intercept and (best is None or totals.has_offsets[MEAN]):
+        constant = _NullModel(family, problem.rows, totals.n_rows, likelihood.constants(params))
+        null = maximise(constant, level, tolerance=1e-8).value
+    pearson, deviance = (np.reshape(figure, working.shape[:-1])[()] for figure in (pearson, deviance))
+    statistics = Statistics(ranges, at_limit, pearson, deviance, max(2 * (saturated - null)[0], 0.0))
+    return statistics, information[0] if information else None
+
+
+def _block_statistics(
+    likelihood: Likelihood, params: Array, threshold: float, is_glm: bool, level: Array | None, block: Block
+) -> tuple[Any, ...]:
+    """Return the extremes and, for a GLM, Pearson's χ², the saturated and the null value, and any information."""
+    family, eta = likelihood.family, likelihood.predictors(block, params, offsets=False)
+    extremes, at_limit = np.empty((len(params), len(block.designs), 2)), np.zeros((len(block.designs), 2), int)
+    sizes = row_information(likelihood, params[0], block) if threshold else [None] * len(block.designs)
+    for k, (predictor, size) in enumerate(zip(eta, sizes, strict=False)):
+        low = high = predictor if size is None else predictor[:, size > threshold]
+        if k == MEAN and "zero" in likelihood.layout:
+            # A zero may be structural, so only a positive count vouches for a high mean.
+            high = np.where(block.y > 0, predictor, -np.inf)
+        extremes[:, k, 0], extremes[:, k, 1] = low.min(axis=1, initial=np.inf), high.max(axis=1, initial=-np.inf)
+        if size is not None:
+            rising = family.zero_logit(predictor + block.offset(k)) if k == ZERO else predictor
+            at_limit[k] = np.bincount(rising[0, size <= threshold] > 0, minlength=2)
+    if not is_glm:
+        return [extremes], at_limit
+    if (offset := block.offsets[MEAN]) is not None:
+        eta[MEAN], level = eta[MEAN] + offset, None if level is None else level + offset
+    saturated = family.saturated(block.y, eta, block.trials)
+    sums = _pearson(family, block, eta), block.total(saturated) if np.ndim(saturated) else np.zeros(1)
+    if level is None:
+        return [extremes], at_limit, *sums, np.nan
+    null = block.total(family.derivatives(block.y, [level, *eta[1:]], block.trials).value)
+    reported = [_block_expected(likelihood, params, block)] if family.reports_expected else []
+    return [extremes], at_limit, *sums, null, *reported

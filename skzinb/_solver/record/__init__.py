@@ -1,0 +1,1 @@
+"""The record of a fit, and the statistics in it."""

@@ -1,0 +1,198 @@
+"""Turn maxima into the record of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from skzinb._core import Array
+from skzinb._core.information import Information, principal_axes
+from skzinb._solver.likelihood.quadrature import GroupedLikelihood, Grouping
+from skzinb._solver.likelihood.rows import Block
+from skzinb._solver.optimiser.newton import Solution
+from skzinb._solver.problem.boundary import Boundary, find_boundary, remaining_axes, well_determined
+from skzinb._solver.problem.prior import Prior, log_priors
+from skzinb._solver.problem.problem import Problem
+from skzinb._solver.problem.statistics import statistics_of
+from skzinb._solver.record.fit import Fit, Observed, Smooth, Smoothing, Stabilisation
+from skzinb._solver.strength.maxima import Maxima, allowance_for_skew
+from skzinb._solver.strength.smoothing import with_positive_data
+
+
+def record_stack(problem: Problem, maxima: Maxima) -> Fit:
+    """Write down what resampling needs of a stack's fits, without examining any."""
+    information, metric = maxima.reference.information, problem.metric
+    ridges = 1e-13 * np.abs(information.diagonal().sum(axis=1)) / metric.diagonal().sum() + 1e-100
+    bread = (information + metric.scaled(ridges)).inverse_blocks()
+    if (failed := (~bread.is_finite() & np.isfinite(maxima.solution.value)).nonzero()[0]).size:
+        axes = principal_axes(information.take(failed), metric)
+        bread = bread.put(failed, axes._replace(curvature=np.abs(axes.curvature) + ridges[failed, None]).inverse())
+    fit = _record(problem, maxima, bread, _unpenalised_value(problem, maxima), slice(None))
+    return with_statistics(problem, fit) if problem.family.scale.estimated else fit
+
+
+def needs_no_examination(problem: Problem, maxima: Maxima) -> Array:
+    """Say which fits of a stack ``record_stack`` describes as fully as ``record_one`` would."""
+    solution, family = maxima.solution, problem.family
+    if problem.is_smoothed or problem.n_nodes or problem.coordinates.matrix is not None or family.reports_expected:
+        return np.zeros(problem.n_problems, bool)
+    interior = (np.abs(solution.params[:, problem.layout.scalars]) > 1e-2).all(axis=1) & ~maxima.stabilised
+    return interior & solution.converged & well_determined(problem, solution.information, solution.value)
+
+
+def with_statistics(problem: Problem, fit: Fit) -> Fit:
+    """Return a stack's record with its ranges and deviances, which take one more pass over the rows."""
+    return fit if fit.statistics else replace(fit, statistics=statistics_of(problem, fit.working, fit.value)[0])
+
+
+def record_one(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
+    """Examine a single problem's maximum, and write down all that later work needs."""
+    solution, priors, value = maxima.solution, maxima.priors, _unpenalised_value(problem, maxima)
+    held = [prior.part for prior in priors]
+    boundary = find_boundary(problem, solution.params[0], value.item(), solution.information.take(0), held)
+    working = np.where(boundary.at_zero, 0, solution.params[0])
+    statistics, reported = statistics_of(problem, working, value, boundary.threshold, intercept)
+
+    information, penalty = maxima.reference.information, problem.penalty(maxima.log_strengths)
+    if reported is not None:
+        information = reported.plus(penalty, log_priors(problem, priors, working[None])[1])
+    elif penalty is not None and problem.layout.inflation is not None:
+        information = with_positive_data(problem, information, maxima.log_strengths)
+    bread, definite = _invert(problem, information.take(0), boundary)
+
+    fit = _record(problem, maxima, bread.take(None), value, 0)
+    smoothing, stabilisation, coordinates = fit.smoothing, fit.stabilisation, problem.coordinates
+    if stabilisation is not None:
+        reference = np.where(boundary.at_zero, 0, stabilisation.reference)
+        stabilisation = replace(
+            stabilisation, reference=reference, allowance=allowance_for_skew(problem, maxima, bread)
+        )
+    return replace(
+        fit,
+        params=coordinates.to_user(problem.layout.natural(working)),
+        working=working,
+        converged=bool(fit.converged and maxima.reference.converged[0]) and definite,
+        diverging=_unit_length(coordinates.to_user(boundary.flat.T).T, coordinates.all_sizes),
+        at_zero=np.append(np.zeros(fit.layout.n_coefficients, bool), boundary.at_zero[problem.layout.scalars]),
+        effects=_effects(problem, working),
+        statistics=statistics,
+        smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, smoothing.log_strengths)),
+        stabilisation=stabilisation,
+    )
+
+
+def _record(problem: Problem, maxima: Maxima, bread: Information, value: Array, members: Any) -> Fit:
+    """Return the record of a stack's ``members``: all of them, or one without the leading axis."""
+    family, totals, coordinates, solution = problem.family, problem.totals, problem.coordinates, maxima.solution
+    penalty, smoothing, stabilisation = problem.penalty(maxima.log_strengths), None, None
+    shrinkage = np.zeros(len(value)) if penalty is None else bread.trace_with(penalty)
+    if penalty is not None:
+        added = maxima.smoothing_covariance and maxima.smoothing_covariance.take(members)
+        smoothing = Smoothing(maxima.log_strengths[members], penalty.take(members), added)
+    if maxima.priors:
+        shrinkage = np.where(maxima.stabilised, _shrinkage_under_priors(problem, maxima, penalty), shrinkage)
+        reference = maxima.reference
+        log_posterior = reference.value + (0 if penalty is None else penalty.form(reference.params) / 2)
+        separated = np.zeros(0, bool) if maxima.separated is None else maxima.separated[members]
+        aligned = maxima.aligned_reference(problem)[members]
+        stabilisation = Stabilisation(maxima.priors, aligned, log_posterior[members], separated)
+    loglik = totals.constant + family.profiled_loglik(-2 * value, totals.n, totals.weight, totals.log_weights)
+    averages = (
+        values[members] for values in (totals.weight, totals.response / totals.weight, totals.zeros / totals.weight)
+    )
+    aliased = np.zeros((len(coordinates.all_sizes), 0))
+    if any(part.aliases.size for part in problem.parts):
+        aliased = block_diag(*(part.aliases for part in problem.parts), np.zeros((coordinates.n_constants, 0)))
+    return Fit(
+        family=family,
+        coordinates=coordinates,
+        settings=problem.settings,
+        observed=Observed(totals.n, totals.n_rows, *averages),
+        params=coordinates.to_user(problem.layout.natural(solution.params[members])),
+        working=solution.params[members],
+        bread=bread.take(members),
+        value=value[members],
+        loglik=loglik[members],
+        df=(problem.width + family.scale.estimated - shrinkage)[members],
+        converged=solution.converged[members],
+        n_iter=solution.n_iter[members],
+        aliased=_unit_length(aliased, coordinates.all_sizes),
+        diverging=aliased[:, :0],
+        at_zero=np.zeros(len(aliased), bool),
+        n_nodes=problem.n_nodes,
+        smoothing=smoothing,
+        stabilisation=stabilisation,
+    )
+
+
+def _unpenalised_value(problem: Problem, maxima: Maxima) -> Array:
+    working, penalty = maxima.solution.params, problem.penalty(maxima.log_strengths)
+    value = maxima.solution.value - log_priors(problem, maxima.priors, working)[0]
+    return value if penalty is None else value + penalty.form(working) / 2
+
+
+def _shrinkage_under_priors(problem: Problem, maxima: Maxima, penalty: Information | None) -> Array:
+    """Return how many parameters' worth of each estimate its priors and penalty supply, not the data."""
+
+    def supplied(solution: Solution, priors: tuple[Prior, ...]) -> Array:
+        precision = log_priors(problem, priors, solution.params)[1]
+        assert precision is not None
+        return np.nan_to_num(
+            (solution.information + problem.ridge).inverse_blocks().trace_with(precision.plus(penalty))
+        )
+
+    # Choosing a narrower prior from the data costs one parameter, but never more than it saves.
+    shrinkage = np.maximum(supplied(maxima.solution, maxima.priors) - 1, supplied(maxima.reference, maxima.widest))
+    # A mixture's likelihood can curve upwards, which would count for less than no parameter.
+    most = sum(problem.parts[prior.part].width for prior in maxima.priors)
+    return shrinkage.clip(0, most if penalty is None else most + problem.penalties.rank)
+
+
+def _unit_length(directions: Array, sizes: Array) -> Array:
+    """Scale the directions, and clear the rounding from the parameters that they do not move."""
+    if not directions.size:
+        return directions
+    directions = directions / np.linalg.norm(directions * sizes[:, None], axis=0)
+    return directions * (np.abs(directions) * sizes[:, None] > 1e-9)
+
+
+def _invert(problem: Problem, information: Information, boundary: Boundary) -> tuple[Information, bool]:
+    """Invert the information on the directions that the data determine; say if it is positive there."""
+    if not (boundary.flat.size or boundary.at_zero.any()) and (inverse := information.inverse_blocks()).is_finite():
+        return inverse, True
+    axes = remaining_axes(problem, information, boundary.at_zero, boundary.flat)
+    return axes.inverse(), bool((axes.curvature > 0).all())
+
+
+def _smooths(problem: Problem, bread: Information, log_strengths: Array) -> tuple[Smooth, ...]:
+    out, places = [], np.arange(len(problem.coordinates.all_sizes))
+    for group in problem.penalties.groups:
+        columns, matrices = problem.penalties.on_group(group)
+        rows = problem.coordinates.to_working(1.0 * (places[columns, None] == places))
+        values, vectors = np.linalg.eigh(rows @ bread.times(rows.T))
+        seen = values > 1e-13 * values[-1]
+        root = vectors[:, seen] * np.sqrt(values[seen])
+        # Along these axes the penalty supplies a share of the precision, and the data the rest.
+        shares, axes = np.linalg.eigh(root.T @ np.tensordot(np.exp(log_strengths[group]), matrices, 1) @ root)
+        rank = max(1, int(np.ceil((1 - shares**2).sum() - 0.05)))
+        contrasts = (vectors[:, seen] / np.sqrt(values[seen]) @ axes[:, :rank]).T
+        out.append(Smooth(columns, float((1 - shares).sum()), contrasts))
+    return tuple(out)
+
+
+def _block_modes(likelihood: GroupedLikelihood, working: Array, block: Block) -> list[tuple[Array, Array]]:
+    assert block.groups is not None
+    modes = likelihood.posterior(block, working[None], np.zeros(1, int)).modes
+    return [(block.groups[Grouping(block).starts], modes * working[likelihood.layout["random"]])]
+
+
+def _effects(problem: Problem, working: Array) -> Array | None:
+    if not isinstance(problem.likelihood, GroupedLikelihood):
+        return None
+    found = problem.rows.sum(partial(_block_modes, problem.likelihood, working))
+    codes, modes = map(np.concatenate, zip(*found, strict=True))
+    return np.bincount(codes, modes)

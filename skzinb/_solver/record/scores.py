@@ -1,0 +1,87 @@
+"""Each row's score and leverage: what robust covariances and diagnostics are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from skzinb._core import Array, for_problems
+from skzinb._core.design import Design
+from skzinb._core.information import Information, principal_axes
+from skzinb._solver.likelihood.rows import Block
+from skzinb._solver.likelihood.sums import information_of
+from skzinb._solver.problem.prior import Prior
+from skzinb._solver.problem.problem import Problem
+from skzinb._solver.problem.statistics import among_parts, expected_information
+
+
+class RowScores:
+    """The rows of one problem at given working parameters.
+
+    A row's score is a list with one number for each predictor and constant; the designs expand it.
+    Every figure is for one observation: it includes the prior weight, but not the frequency.
+    """
+
+    def __init__(self, problem: Problem, working: Array, member: int = 0) -> None:
+        self.likelihood, self.spans = problem.likelihood, problem.layout.spans
+        self.params, self.problems = working[None], np.array([member])
+
+    def repeats(self, block: Block) -> Array:
+        """Return how often this problem drew each row."""
+        return np.ones(block.n_rows) if block.repeats is None else for_problems(block.repeats, self.problems)[0]
+
+    def of(self, block: Block) -> list[Array]:
+        """Return the rows' scores."""
+        likelihood = self.likelihood
+        scores = [score[0] for score in likelihood.row_derivatives(block, self.params, self.problems).score]
+        y, eta = for_problems(block.y, self.problems)[0], likelihood.predictors(block, self.params)
+        # A constant dispersion's terms are the same wherever y is.
+        y, index = np.unique(y, return_inverse=True) if len(block.designs) < len(eta) else (y, ...)
+        if (terms := likelihood.family.dispersion_terms(y[None], eta[-1])) is not None:
+            scores[len(eta) - 1] = scores[len(eta) - 1] + terms[1][0, index]
+        for k, (at, parameter) in enumerate(likelihood.layout.constants.items(), len(block.designs)):
+            working = self.params[:, at]
+            scores[k] = scores[k] * (parameter.coordinate.predictor_derivatives(working)[0] if working else 0)
+        return scores if block.weights is None else [score * block.prior_weights for score in scores]
+
+    def outer_sum(self, block: Block, scores: list[Array]) -> Information:
+        """Return the sum over the observations of score × score'."""
+        pairs = combinations_with_replacement(range(len(scores)), 2)
+        cells = {(i, j): (scores[i] * scores[j])[None] for i, j in pairs}
+        return information_of(block.designs, cells, self.repeats(block) * block.filled(block.frequency)).take(0)
+
+    @staticmethod
+    def sums(block: Block, scores: list[Array], units: Array, n_units: int) -> Design:
+        """Return the expanded scores summed within units, with a row for each unit."""
+        parts = [d.group_sums(score[None], units, n_units) for d, score in zip(block.designs, scores, strict=False)]
+        scalars = [Design.of(np.bincount(units, score, n_units)[None]) for score in scores[len(parts) :]]
+        return Design.side_by_side(parts + scalars)
+
+    def forms(self, block: Block, bread: Array) -> dict[tuple[int, int], Array]:
+        """Return each row's covariance of each pair of predictors; ``bread`` is the inverse expected information."""
+        pairs = combinations_with_replacement(enumerate(zip(block.designs, self.spans, strict=True)), 2)
+        return {
+            (i, j): left.row_forms(bread[rows, columns], right) for (i, (left, rows)), (j, (right, columns)) in pairs
+        }
+
+    def leverages(self, block: Block, forms: dict[tuple[int, int], Array]) -> list[Array]:
+        """Return the rows' leverages on each predictor."""
+        cells = self.likelihood.family.expected_information(
+            self.likelihood.predictors(block, self.params), block.trials
+        )
+        out = [np.zeros(block.n_rows) for _ in block.designs]
+        for (i, j), cell in among_parts(cells, block).items():
+            for k in {i, j}:
+                out[k] += cell[0] * forms[i, j]
+        return out if block.weights is None else [leverage * block.prior_weights for leverage in out]
+
+
+def expected_bread(problem: Problem, working: Array, penalty: Information | None, priors: Sequence[Prior]) -> Array:
+    """Return the inverse expected information of the coefficients, on the directions that have any."""
+    axes = principal_axes(expected_information(problem, working, priors).plus(penalty), problem.metric)
+    floor = (
+        1e-7 * problem.likelihood.unit(np.ones(1)) if problem.family.link.unit_free else 1e-14 * axes.curvature.max()
+    )
+    return axes._replace(curvature=np.where(axes.curvature > floor, axes.curvature, np.inf)).inverse().dense()

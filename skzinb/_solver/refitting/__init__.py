@@ -1,0 +1,1 @@
+"""Fits for inference: resamples, nested models and profiles."""

@@ -1,0 +1,1 @@
+"""The Gaussian mixed model with SCAD selection, on cross-products."""

@@ -1,0 +1,1 @@
+"""How strong the smoothing and the priors are, as the data choose."""
