@@ -143,7 +143,9 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     for results, batch in zip(found, batches, strict=True):
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
-    parts, terms = parameter_labels(layout_of(family, [one.width for one in reader.matrices], problem.n_nodes), reader)
+    parts, terms = parameter_labels(
+        layout_of(family, tuple(one.width for one in reader.matrices), problem.n_nodes), reader
+    )
     status, messages, *numbers, df, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
     estimates, errors = (np.concatenate([row + np.zeros(len(terms)) for row in rows]) for rows in numbers)
     out = coefficient_table(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,6 @@ from skzinb._families import Family
 from skzinb._features.containers import is_partitioned
 from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
-from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Roles, fingerprint
 from skzinb._model.scoring import explained_deviance
@@ -29,14 +28,32 @@ from skzinb._report.summary import Summary
 from skzinb._report.writing import summarise
 from skzinb._solver import fitting
 from skzinb._solver.likelihood.rows import Block
+from skzinb._solver.optimiser.newton import MAX_ITER
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, _warn
 
 
+@dataclass(repr=False, eq=False)
 class LikelihoodRegressor(RegressorMixin, Stored):
     """Base of the estimators that maximise a family's likelihood."""
 
-    family: str
-    _record: FittedModel
+    mean: Any = None
+    _: KW_ONLY
+    family: str = "negbin"
+    prior: str | None = "auto"
+    handle_unknown: str = "error"
+    n_knots: int | str = "auto"
+    degree: int = 3
+    knots: Any = "quantile"
+    exposure: str | None = None
+    offset: str | None = None
+    weights: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
+    cov_type: str = "model"
+    n_resamples: int = 500
+    random_state: Any = None
+    n_jobs: int | None = None
+    max_iter: int = MAX_ITER
 
     @abstractmethod
     def _family(self) -> Family: ...

@@ -1,18 +1,18 @@
 """Generalised linear models."""
 
-from typing import Any
+from dataclasses import KW_ONLY
 
-from skzinb._core.options import check_choice, public
+from skzinb._core.options import check_choice
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._estimators.stored import estimator
 from skzinb._families import FAMILIES, Count, Family
 from skzinb._families.base import family_names
 from skzinb._families.glm import Linked
 from skzinb._families.links import LINKS
-from skzinb._solver.optimiser.newton import MAX_ITER
 
 
-@public
+@estimator
 @with_shared_sections
 class CountGLMRegressor(LikelihoodRegressor):
     """Negative binomial, Poisson or quasi-Poisson regression with a log link.
@@ -37,53 +37,15 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
-    def __init__(
-        self,
-        mean: Any = None,
-        *,
-        family: str = "negbin",
-        prior: str | None = "auto",
-        handle_unknown: str = "error",
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        exposure: str | None = None,
-        offset: str | None = None,
-        weights: str | None = None,
-        cluster: str | None = None,
-        strata: str | None = None,
-        random_intercept: str | None = None,
-        cov_type: str = "model",
-        n_resamples: int = 500,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_iter: int = MAX_ITER,
-    ) -> None:
-        self.mean = mean
-        self.family = family
-        self.prior = prior
-        self.handle_unknown = handle_unknown
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.exposure = exposure
-        self.offset = offset
-        self.weights = weights
-        self.cluster = cluster
-        self.strata = strata
-        self.random_intercept = random_intercept
-        self.cov_type = cov_type
-        self.n_resamples = n_resamples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.max_iter = max_iter
+    _: KW_ONLY
+    random_intercept: str | None = None
 
     def _family(self) -> Family:
         check_choice("family", self.family, family_names(Count))
         return FAMILIES[self.family]()
 
 
-@public
+@estimator
 @with_shared_sections
 class GLMRegressor(LikelihoodRegressor):
     """A generalised linear model with the conventions of R's ``glm``.
@@ -113,50 +75,11 @@ class GLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
-    def __init__(
-        self,
-        mean: Any = None,
-        *,
-        family: str = "gaussian",
-        link: str | None = None,
-        trials: str | None = None,
-        prior: str | None = "auto",
-        handle_unknown: str = "error",
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        exposure: str | None = None,
-        offset: str | None = None,
-        weights: str | None = None,
-        cluster: str | None = None,
-        strata: str | None = None,
-        random_intercept: str | None = None,
-        cov_type: str = "model",
-        n_resamples: int = 500,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_iter: int = MAX_ITER,
-    ) -> None:
-        self.mean = mean
-        self.family = family
-        self.link = link
-        self.trials = trials
-        self.prior = prior
-        self.handle_unknown = handle_unknown
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.exposure = exposure
-        self.offset = offset
-        self.weights = weights
-        self.cluster = cluster
-        self.strata = strata
-        self.random_intercept = random_intercept
-        self.cov_type = cov_type
-        self.n_resamples = n_resamples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.max_iter = max_iter
+    _: KW_ONLY
+    family: str = "gaussian"
+    link: str | None = None
+    trials: str | None = None
+    random_intercept: str | None = None
 
     def _family(self) -> Family:
         if self.family in family_names(Count):

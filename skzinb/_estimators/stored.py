@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skzinb._core.options import public
 from skzinb._storage.state import read_state, write_state
+
+T = TypeVar("T", bound=type)
+
+
+@dataclass_transform(kw_only_default=False)
+def estimator(kind: T) -> T:
+    """Give a public estimator the constructor that its annotations describe."""
+    kind = dataclass(repr=False, eq=False)(kind)  # type: ignore[assignment]
+    # scikit-learn would work the signature out anew for each clone, in a tenth of a small search's time.
+    kind.__init__.__signature__ = signature(kind.__init__)  # type: ignore[misc]
+    return public(kind)
 
 
 class Stored(BaseEstimator):
     """An estimator that keeps all that it learns in one record, from which its fitted attributes follow."""
-
-    _record: Any
 
     @abstractmethod
     def _attributes(self) -> dict[str, Any]:
@@ -47,7 +58,7 @@ class Stored(BaseEstimator):
             self._keep(record)
 
 
-def record_of(estimator: Stored) -> Any:
+def record_of(fitted: Stored) -> Any:
     """Return a fitted estimator's record, which is all that the analyses may know of it."""
-    check_is_fitted(estimator)
-    return estimator._record
+    check_is_fitted(fitted)
+    return fitted._record

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,8 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 
 from skzinb._core import Array
-from skzinb._core.options import public
 from skzinb._core.threads import numerics
-from skzinb._estimators.stored import Stored, record_of
+from skzinb._estimators.stored import Stored, estimator, record_of
 from skzinb._features.model_matrix import FittedFeatures, ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -19,7 +19,7 @@ from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency, recall_columns, remember_columns
 
 
-@public
+@estimator
 class SplineFeatures(TransformerMixin, Stored):
     """Turn a frame into the columns of a formula, without the intercept.
 
@@ -60,28 +60,15 @@ class SplineFeatures(TransformerMixin, Stored):
     (4406, 10)
     """
 
-    _record: FittedFeatures
-
-    def __init__(
-        self,
-        formula: Any = None,
-        *,
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        extrapolation: str = "constant",
-        passthrough: Any = None,
-        sparse_output: bool = False,
-        handle_unknown: str = "error",
-    ) -> None:
-        self.formula = formula
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.extrapolation = extrapolation
-        self.passthrough = passthrough
-        self.sparse_output = sparse_output
-        self.handle_unknown = handle_unknown
+    formula: Any = None
+    _: KW_ONLY
+    n_knots: int | str = "auto"
+    degree: int = 3
+    knots: Any = "quantile"
+    extrapolation: str = "constant"
+    passthrough: Any = None
+    sparse_output: bool = False
+    handle_unknown: str = "error"
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the levels and knots.

@@ -1,13 +1,14 @@
 """Estimators with a part of their own for the zeros."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from skzinb._core.options import check_choice, public
+from skzinb._core.options import check_choice
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._estimators.stored import estimator
 from skzinb._families import FAMILIES, Count, Family, Hurdle, ZeroInflated
 from skzinb._families.base import family_names
-from skzinb._solver.optimiser.newton import MAX_ITER
 
 
 def _counts(family: str) -> Count:
@@ -20,56 +21,16 @@ def _link(zero_link: str, automatic: str = "logit") -> str:
     return automatic if zero_link == "auto" else zero_link
 
 
+@dataclass(repr=False, eq=False)
 class _Mixture(LikelihoodRegressor):
-    def __init__(
-        self,
-        mean: Any = None,
-        zero: Any = None,
-        *,
-        family: str = "negbin",
-        zero_link: str = "auto",
-        prior: str | None = "auto",
-        handle_unknown: str = "error",
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        exposure: str | None = None,
-        offset: str | None = None,
-        weights: str | None = None,
-        cluster: str | None = None,
-        strata: str | None = None,
-        random_intercept: str | None = None,
-        cov_type: str = "model",
-        n_resamples: int = 500,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_iter: int = MAX_ITER,
-        n_starts: int | str = "auto",
-    ) -> None:
-        self.mean = mean
-        self.zero = zero
-        self.family = family
-        self.zero_link = zero_link
-        self.prior = prior
-        self.handle_unknown = handle_unknown
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.exposure = exposure
-        self.offset = offset
-        self.weights = weights
-        self.cluster = cluster
-        self.strata = strata
-        self.random_intercept = random_intercept
-        self.cov_type = cov_type
-        self.n_resamples = n_resamples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.max_iter = max_iter
-        self.n_starts = n_starts
+    zero: Any = None
+    _: KW_ONLY
+    zero_link: str = "auto"
+    random_intercept: str | None = None
+    n_starts: int | str = "auto"
 
 
-@public
+@estimator
 @with_shared_sections
 class ZINBMarginalRegressor(_Mixture):
     """Zero-inflated regression of the overall mean.
@@ -112,7 +73,7 @@ class ZINBMarginalRegressor(_Mixture):
         return ZeroInflated(_counts(self.family), marginal=True, zero_link=_link(self.zero_link))
 
 
-@public
+@estimator
 @with_shared_sections
 class ZeroInflatedRegressor(_Mixture):
     """The usual, latent zero-inflated regression, as in R's ``pscl::zeroinfl``.
@@ -147,7 +108,7 @@ class ZeroInflatedRegressor(_Mixture):
         return ZeroInflated(_counts(self.family), zero_link=_link(self.zero_link))
 
 
-@public
+@estimator
 @with_shared_sections
 class HurdleRegressor(LikelihoodRegressor):
     """A binary regression of Y = 0, and a count truncated at zero for the rest.
@@ -177,50 +138,10 @@ class HurdleRegressor(LikelihoodRegressor):
     %(fit)s
     """
 
-    def __init__(
-        self,
-        mean: Any = None,
-        zero: Any = None,
-        *,
-        family: str = "negbin",
-        zero_link: str = "auto",
-        prior: str | None = "auto",
-        handle_unknown: str = "error",
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        exposure: str | None = None,
-        offset: str | None = None,
-        weights: str | None = None,
-        cluster: str | None = None,
-        strata: str | None = None,
-        exposure_parts: str = "both",
-        cov_type: str = "model",
-        n_resamples: int = 500,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_iter: int = MAX_ITER,
-    ) -> None:
-        self.mean = mean
-        self.zero = zero
-        self.family = family
-        self.zero_link = zero_link
-        self.prior = prior
-        self.handle_unknown = handle_unknown
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.exposure = exposure
-        self.offset = offset
-        self.weights = weights
-        self.cluster = cluster
-        self.strata = strata
-        self.exposure_parts = exposure_parts
-        self.cov_type = cov_type
-        self.n_resamples = n_resamples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.max_iter = max_iter
+    zero: Any = None
+    _: KW_ONLY
+    zero_link: str = "auto"
+    exposure_parts: str = "both"
 
     def _family(self) -> Family:
         check_choice("exposure_parts", self.exposure_parts, ("both", "mean"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from sklearn.base import RegressorMixin
 
 from skzinb._core import Array
 from skzinb._core.information import Information
-from skzinb._core.options import check_choice, public
+from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
-from skzinb._estimators.stored import Stored, record_of
+from skzinb._estimators.stored import Stored, estimator, record_of
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -33,7 +33,7 @@ from skzinb._solver.selection.mixed import Subjects
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 
-@public
+@estimator
 class VaryingCoefficientRegressor(RegressorMixin, Stored):
     """Repeated Gaussian measurements with coefficients that vary over time, selected by SCAD.
 
@@ -113,40 +113,21 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
     ['precd4']
     """
 
-    _record: VaryingModel
-
-    def __init__(
-        self,
-        linear: Any = None,
-        varying: Any = None,
-        time: Any = None,
-        subject: Any = None,
-        random: Any = "1",
-        penalty: str | None = "scad",
-        *,
-        lam: float | None = None,
-        criterion: str = "bic",
-        variance_components: Any = "moments",
-        n_knots: int | str = "auto",
-        degree: int = 3,
-        knots: Any = "quantile",
-        cov_type: str = "cluster",
-        handle_unknown: str = "error",
-    ) -> None:
-        self.linear = linear
-        self.varying = varying
-        self.time = time
-        self.subject = subject
-        self.random = random
-        self.penalty = penalty
-        self.lam = lam
-        self.criterion = criterion
-        self.variance_components = variance_components
-        self.n_knots = n_knots
-        self.degree = degree
-        self.knots = knots
-        self.cov_type = cov_type
-        self.handle_unknown = handle_unknown
+    linear: Any = None
+    varying: Any = None
+    time: Any = None
+    subject: Any = None
+    random: Any = "1"
+    penalty: str | None = "scad"
+    _: KW_ONLY
+    lam: float | None = None
+    criterion: str = "bic"
+    variance_components: Any = "moments"
+    n_knots: int | str = "auto"
+    degree: int = 3
+    knots: Any = "quantile"
+    cov_type: str = "cluster"
+    handle_unknown: str = "error"
 
     def _check_options(self) -> None:
         check_choice("penalty", self.penalty, ("scad", None))

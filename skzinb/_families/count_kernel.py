@@ -80,7 +80,7 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
     spread = alpha_y + 1
     ratio = spread * shrink
     log_ratio = np.log(ratio)
-    near_poisson = np.min(alpha) < _SMALL_ALPHA
+    near_poisson = alpha.min() < _SMALL_ALPHA
     if near_poisson or precise:
         x = alpha * u
         np.log1p(x, out=log_ratio, where=x > -0.5)

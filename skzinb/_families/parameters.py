@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array, cached_property
-from skzinb._families.links import LINKS, Link
+from skzinb._families.links import LINKS, Jet, Link
 
 # The mean is every family's first parameter, and the zero part, where there is one, its second.
 MEAN, ZERO = 0, 1
@@ -33,13 +33,9 @@ class Coordinate:
     def working(self, natural: Any) -> Array:
         return np.abs(natural)
 
-    def predictor(self, working: Array) -> Array:
-        """Return the likelihood's argument."""
-        return working
-
-    def predictor_derivatives(self, working: Array) -> tuple[Array, Array]:
-        """Return the first two derivatives of ``predictor``."""
-        return np.ones(working.shape), np.zeros(working.shape)
+    def predictor(self, working: Array) -> Jet:
+        """Return the likelihood's argument and its first two derivatives."""
+        return working, np.ones(working.shape), np.zeros(working.shape)
 
 
 class SinhSquared(Coordinate):
@@ -54,12 +50,9 @@ class SinhSquared(Coordinate):
     def working(self, natural: Any) -> Array:
         return np.arcsinh(np.sqrt(natural))
 
-    def predictor(self, working: Array) -> Array:
-        return np.log(np.maximum(self.natural(working), _SMALLEST_DISPERSION))
-
-    def predictor_derivatives(self, working: Array) -> tuple[Array, Array]:
+    def predictor(self, working: Array) -> Jet:
         inverse = 1 / np.maximum(self.natural(working), _SMALLEST_DISPERSION)
-        return np.copysign(2 * np.sqrt(1 + inverse), working), -2 * inverse
+        return -np.log(inverse), np.copysign(np.sqrt(4 + 4 * inverse), working), -2 * inverse
 
 
 @dataclass(frozen=True)
@@ -160,24 +153,20 @@ class Layout:
         """The constants by their position."""
         return dict(enumerate(self.parameters[len(self.widths) :], self.n_coefficients))
 
-    @property
+    @cached_property
     def n_coefficients(self) -> int:
         return sum(self.widths)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.n_coefficients + len(self.constants)
 
-    @property
-    def coefficients(self) -> slice:
-        return slice(0, self.n_coefficients)
-
-    @property
+    @cached_property
     def scalars(self) -> slice:
         """The slice of all the constants."""
         return slice(self.n_coefficients, self.width)
 
-    @property
+    @cached_property
     def inflation(self) -> slice | None:
         """The slice of the part that is the probability of a latent class, if there is one."""
         return next((self[part.name] for part in self.parts if part.latent), None)

@@ -29,6 +29,9 @@ class Container(ABC):
 
     @staticmethod
     def of(X: Any) -> Container:
+        if type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape) and X.dtype == float:
+            # check_array would return it as it is, in a twentieth of a search's time.
+            return Matrix(X)
         if isinstance(X, pd.DataFrame):
             return PandasFrame(X, X.columns.tolist(), X.index)
         if is_partitioned(X) or isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):

@@ -71,7 +71,7 @@ class Information(ABC):
         """Add Σ w r r' over a few rows."""
 
     @abstractmethod
-    def plus_block(self, positions: Array, values: Array) -> Information:
+    def plus_block(self, positions: Any, values: Array) -> Information:
         """Add a symmetric block where these rows and columns meet."""
 
     @abstractmethod
@@ -203,7 +203,7 @@ class DenseInformation(Information):
     def plus_outer(self, rows: Array, weights: Any = 1.0) -> DenseInformation:
         return DenseInformation(self.values + rows.mT @ (rows * np.asarray(weights)[..., None]))
 
-    def plus_block(self, positions: Array, values: Array) -> DenseInformation:
+    def plus_block(self, positions: Any, values: Array) -> DenseInformation:
         out = self.values + np.zeros((*values.shape[:-2], 1, 1))
         out[block_index(positions, positions)] += values
         return DenseInformation(out)

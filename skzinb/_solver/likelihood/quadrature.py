@@ -93,12 +93,12 @@ class GroupedLikelihood(Likelihood):
         # The nodes move with the parameters and the derivatives ignore that: a quadrature-sized error.
         self.noise = 1e-4 if n_nodes >= NODE_COUNTS[0] else 1e-2
 
-    def posterior(self, block: Block, params: Array, problems: Array) -> Posterior:
-        y, eta = for_problems(block.y, problems), self.predictors(block, params)
-        return posterior(self.family, block, y, eta, params[0, self.layout["random"]].item(), self.n_nodes)
+    def posterior(self, block: Block, arguments: Array, problems: Array) -> Posterior:
+        y, eta = for_problems(block.y, problems), self.predictors(block, arguments)
+        return posterior(self.family, block, y, eta, arguments[0, self.layout["random"]].item(), self.n_nodes)
 
-    def row_derivatives(self, block: Block, params: Array, problems: Array) -> Derivatives:
-        return _averaged(self.posterior(block, params, problems), Grouping(block))
+    def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
+        return _averaged(self.posterior(block, arguments, problems), Grouping(block))
 
     def _tile_size(self, block: Block) -> int:
         return 1
@@ -107,8 +107,8 @@ class GroupedLikelihood(Likelihood):
         # On small arrays, threads only fight over the GIL.
         return block.n_rows * self.n_nodes >= thresholds.TILE // 2
 
-    def _tile_sums(self, block: Block, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
-        grouping, found = Grouping(block), self.posterior(block, params, problems)
+    def _tile_sums(self, block: Block, arguments: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
+        grouping, found = Grouping(block), self.posterior(block, arguments, problems)
         rows, row_weights = _averaged(found, grouping), block.stack_weights(problems)
         gradient = gradient_of(block.designs, rows.score, row_weights)
         information = information_of(block.designs, rows.information, row_weights)

@@ -15,6 +15,7 @@ from skzinb._core.information.assembly import Placed
 from skzinb._core.threads import row_slices, thread_map
 from skzinb._families import Derivatives, Family, Layout
 from skzinb._families.base import Cells
+from skzinb._families.links import Jet
 from skzinb._solver.likelihood.rows import Block, Rows
 from skzinb._solver.likelihood.totals import Totals
 from skzinb._solver.optimiser.objective import Evaluation, Objective
@@ -75,22 +76,27 @@ class Likelihood(Objective):
     def unit(self, values: Array) -> Array | float:
         return 2 * abs(values) / self.totals.n_rows if self.family.scale.in_units_of_y else self._mean_weight
 
-    def constants(self, params: Array) -> list[Array]:
-        """Return the predictor of each of the family's constants, as a column with one row for each problem."""
-        constants = [item for item in self.layout.constants.items() if item[0] < self.dispersion.stop]
-        return [parameter.coordinate.predictor(params[:, at, None]) for at, parameter in constants]
+    def arguments(self, params: Array) -> tuple[Array, list[Jet]]:
+        """Return the parameters with each constant's predictor in place of its working value, and those ones' jets."""
+        out, constants = params.copy(), self.layout.constants.items()
+        jets = [parameter.coordinate.predictor(params[:, at]) for at, parameter in constants]
+        for (at, _), jet in zip(constants, jets, strict=True):
+            out[:, at] = jet[0]
+        return out, jets
 
-    def predictors(self, block: Block, params: Array, *, offsets: bool = True) -> list[Array]:
+    def predictors(self, block: Block, arguments: Array, *, offsets: bool = True) -> list[Array]:
         """Return the predictor of each of the family's parameters."""
-        return block.predictors(params, offsets=offsets) + self.constants(params)
+        constants = [arguments[:, at, None] for at in range(self.layout.n_coefficients, self.dispersion.stop)]
+        return block.predictors(arguments, offsets=offsets) + constants
 
-    def row_derivatives(self, block: Block, params: Array, problems: Array) -> Derivatives:
+    def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
         """Return each row's derivatives, without its weight and without the family's ``dispersion_terms``."""
-        return self.family.derivatives(for_problems(block.y, problems), self.predictors(block, params), block.trials)
+        y = for_problems(block.y, problems)
+        return self.family.derivatives(y, self.predictors(block, arguments), block.trials)
 
-    def _tile_sums(self, block: Block, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
+    def _tile_sums(self, block: Block, arguments: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
         """Return the values, the gradients and, if ``curved``, the information."""
-        rows, weights = self.row_derivatives(block, params, problems), block.stack_weights(problems)
+        rows, weights = self.row_derivatives(block, arguments, problems), block.stack_weights(problems)
         sums = block.total(rows.value, problems), gradient_of(block.designs, rows.score, weights)
         return (*sums, information_of(block.designs, rows.information, weights)) if curved else sums
 
@@ -100,32 +106,32 @@ class Likelihood(Objective):
     def _worth_threads(self, block: Block) -> bool:
         return True
 
-    def _block_sums(self, params: Array, problems: Array, curved: bool, block: Block) -> tuple[Any, ...]:
-        if len(params) <= self._tile_size(block):
-            return self._tile_sums(block, params, problems, curved)
-        tiles = row_slices(len(params), self._tile_size(block))
+    def _block_sums(self, arguments: Array, problems: Array, curved: bool, block: Block) -> tuple[Any, ...]:
+        if len(arguments) <= self._tile_size(block):
+            return self._tile_sums(block, arguments, problems, curved)
+        tiles = row_slices(len(arguments), self._tile_size(block))
         apply = thread_map if self._worth_threads(block) else map
-        sums = apply(lambda tile: self._tile_sums(block, params[tile], problems[tile], curved), tiles)
+        sums = apply(lambda tile: self._tile_sums(block, arguments[tile], problems[tile], curved), tiles)
         values, gradients, *information = zip(*sums, strict=True)
         return np.concatenate(values), np.concatenate(gradients), *map(Information.concatenate, information)
 
-    def _block_dispersion_sums(self, params: Array, problems: Array, block: Block) -> tuple[Any, ...]:
-        terms = self.family.dispersion_terms(for_problems(block.y, problems), self.predictors(block, params)[-1])
+    def _block_dispersion_sums(self, arguments: Array, problems: Array, block: Block) -> tuple[Any, ...]:
+        terms = self.family.dispersion_terms(for_problems(block.y, problems), self.predictors(block, arguments)[-1])
         assert terms is not None
         design, weights = block.designs[-1], block.stack_weights(problems)
         value, score, information = (term if weights is None else term * weights for term in terms)
         return value.sum(axis=1), design.transpose_dot(score), design.cross(design, information)
 
-    def dispersion_sums(self, params: Array, problems: Array) -> tuple[Array, Array, Array] | None:
-        """Sum the family's ``dispersion_terms``, with their derivatives in the predictor's coefficients."""
-        totals, constants = self.totals, self.constants(params)
-        eta = constants[-1] if constants else np.zeros((1, 1))
-        if (terms := self.family.dispersion_terms(for_problems(totals.distinct, problems), eta)) is None:
+    def dispersion_sums(self, arguments: Array, problems: Array) -> Any:
+        """Sum any ``dispersion_terms``, with their derivatives in a constant's predictor or a part's coefficients."""
+        distinct, weights = (
+            for_problems(table, problems) for table in (self.totals.distinct, self.totals.distinct_weights)
+        )
+        if (terms := self.family.dispersion_terms(distinct, arguments[:, self.dispersion.start, None])) is None:
             return None
-        if not constants:
-            return self.rows.sum(partial(self._block_dispersion_sums, params, problems))
-        value, score, information = np.vecdot(np.array(terms), for_problems(totals.distinct_weights, problems))
-        return value, score[:, None], information[:, None, None]
+        if self.dispersion.start in self.layout.constants:
+            return np.vecdot(np.array(terms), weights)
+        return self.rows.sum(partial(self._block_dispersion_sums, arguments, problems))
 
     def evaluate(self, params: Array, problems: Array) -> Evaluation:
         if self.fixed_information is not None:
@@ -143,15 +149,20 @@ class Likelihood(Objective):
         return short & (np.max(self.rows.sum(partial(_largest_change, steps)), axis=0) < NEGLIGIBLE)
 
     def _sums(self, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
-        value, gradient, *information = self.rows.sum(partial(self._block_sums, params, problems, curved))
-        if (terms := self.dispersion_sums(params, problems)) is not None:
-            value, places = value + terms[0], np.arange(self.dispersion.start, self.dispersion.stop)
-            gradient[:, self.dispersion] += terms[1]
-            information = [matrix.plus_block(places, terms[2]) for matrix in information]
+        arguments, jets = self.arguments(params)
+        value, gradient, *information = self.rows.sum(partial(self._block_sums, arguments, problems, curved))
+        tabulated = dict.fromkeys(self.layout.constants, 0)
+        if (terms := self.dispersion_sums(arguments, problems)) is not None:
+            value += terms[0]
+            gradient[:, self.dispersion] += terms[1].reshape(len(value), -1)
+            if self.dispersion.start in tabulated:
+                tabulated[self.dispersion.start] = terms[2]
+            else:
+                information = [matrix.plus_block(np.r_[self.dispersion], terms[2]) for matrix in information]
         # The chain rule leads from each constant's predictor to its working value.
-        for at, parameter in self.layout.constants.items():
-            slope, curvature = parameter.coordinate.predictor_derivatives(params[:, at])
-            information = [matrix.substituted(at, slope, -gradient[:, at] * curvature) for matrix in information]
+        for (at, added), (_, slope, curvature) in zip(tabulated.items(), jets, strict=True):
+            added = added * slope * slope - gradient[:, at] * curvature
+            information = [matrix.substituted(at, slope, added) for matrix in information]
             gradient[:, at] *= slope
         return value, gradient, *information
 

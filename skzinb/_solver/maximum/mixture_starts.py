@@ -115,7 +115,7 @@ class WideStarts(MixtureStarts):
         super().__init__(problem, problems, base)
         self.rng, self.whitener = np.random.default_rng(0), whiten(problem.parts[ZERO].gram.dense())
         block, zero = self.block, self.zero[0]
-        eta = _without_zero(tuple(problem.likelihood.predictors(block, base)))
+        eta = _without_zero(tuple(problem.likelihood.predictors(block, problem.likelihood.arguments(base)[0])))
         value = problem.family.without_zero_part().derivatives(np.zeros((1, 1)), eta).value
         # Zeros in a fixed order, so that the draws below do not depend on the order of the rows.
         surprise = (-value[0] * self.shares)[zero]

@@ -43,9 +43,9 @@ class Boundary:
     threshold: float = 0.0
 
 
-def row_information(likelihood: Likelihood, params: Array, block: Block, member: int = 0) -> list[Array]:
+def row_information(likelihood: Likelihood, arguments: Array, block: Block, member: int = 0) -> list[Array]:
     """Return how much each row still says about each of its predictors."""
-    rows = likelihood.row_derivatives(block, params[None], np.array([member]))
+    rows = likelihood.row_derivatives(block, arguments, np.array([member]))
     sizes = [np.abs(rows.score[k][0]) + np.abs(rows.information[k, k][0]) for k in range(len(block.designs))]
     if likelihood.family.scale.in_units_of_y:
         return [size / np.median(size[size > 0]) if size.any() else size for size in sizes]
@@ -53,11 +53,11 @@ def row_information(likelihood: Likelihood, params: Array, block: Block, member:
 
 
 def _informative_sums(
-    likelihood: Likelihood, params: Array, member: int, threshold: float, block: Block
+    likelihood: Likelihood, arguments: Array, member: int, threshold: float, block: Block
 ) -> tuple[Any, ...]:
     weights, out, lost = block.stack_weights(np.array([member])), [], 0.0
     weights = np.ones(block.n_rows) if weights is None else weights[0]
-    for design, size in zip(block.designs, row_information(likelihood, params, block, member), strict=True):
+    for design, size in zip(block.designs, row_information(likelihood, arguments, block, member), strict=True):
         out.append(design.gram((weights * (size > threshold))[None]).take(0))
         lost += weights @ (size * (size <= threshold))
     return (*out, np.array(lost))
@@ -76,8 +76,9 @@ def well_determined(problem: Problem, information: Information, value: Array) ->
 
 def informative_grams(problem: Problem, params: Array, unit: float, member: int = 0) -> tuple[list[Information], float]:
     """Return each part's cross-products over the rows that are not at their limit, and the threshold for that."""
+    arguments = problem.likelihood.arguments(params[None])[0]
     for threshold in THRESHOLDS:
-        *grams, lost = problem.rows.sum(partial(_informative_sums, problem.likelihood, params, member, threshold))
+        *grams, lost = problem.rows.sum(partial(_informative_sums, problem.likelihood, arguments, member, threshold))
         if lost < _NEXT_TO_NONE * unit:
             break
     return grams, threshold

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from skzinb._core import Array, WithoutCaches, cached_property
-from skzinb._core.information import Information, assemble
+from skzinb._core.information import DenseInformation, Information, assemble
 from skzinb._core.information.assembly import Placed, shifted
 from skzinb._core.terms import QuadraticPenalty
 from skzinb._families import Family, Layout
@@ -44,9 +44,10 @@ class Settings:
     n_starts: int | None = None
 
 
-def layout_of(family: Family, widths: Sequence[int], n_nodes: int) -> Layout:
+@lru_cache(maxsize=64)
+def layout_of(family: Family, widths: tuple[int, ...], n_nodes: int) -> Layout:
     """Return the layout of a family with parts of these widths, and with a random intercept if there are nodes."""
-    return Layout((*family.parameters, RANDOM_SD) if n_nodes else family.parameters, tuple(widths))
+    return Layout((*family.parameters, RANDOM_SD) if n_nodes else family.parameters, widths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +162,7 @@ class Problem:
     @cached_property
     def layout(self) -> Layout:
         """The layout of the working parameters."""
-        return layout_of(self.family, [part.width for part in self.parts], self.n_nodes)
+        return layout_of(self.family, tuple(part.width for part in self.parts), self.n_nodes)
 
     @cached_property
     def width(self) -> int:
@@ -175,7 +176,8 @@ class Problem:
     @cached_property
     def metric(self) -> Information:
         """The mean squared change in the predictors, whose form the other matrices take if they can."""
-        return self._block_diagonal([part.gram for part in self.parts], _CONSTANT_METRIC * np.ones(()))
+        grams = [part.gram for part in self.parts]
+        return grams[0] if len(self.layout.parameters) == 1 else self._block_diagonal(grams, np.array(_CONSTANT_METRIC))
 
     def _block_diagonal(self, blocks: Sequence[Information], on_constants: Array) -> Information:
         placed, scalars = list(map(Placed, self.layout.spans, self.layout.spans, blocks)), self.layout.scalars
@@ -184,6 +186,8 @@ class Problem:
 
     def embedded(self, part: int, matrices: Information) -> Information:
         """Return a stack of matrices on one part as one on all the parameters."""
+        if isinstance(self.metric, DenseInformation):
+            return self.metric.scaled(0.0).plus_block(self.layout.spans[part], matrices.dense())
         nothing = np.zeros(len(matrices.diagonal()))
         blocks = [matrices if k == part else other.gram.scaled(nothing) for k, other in enumerate(self.parts)]
         return self._block_diagonal(blocks, nothing)

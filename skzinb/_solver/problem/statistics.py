@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from skzinb._solver.problem.boundary import row_information
 from skzinb._solver.problem.prior import Prior, log_priors
 from skzinb._solver.problem.problem import Problem
 
+# A block gives minus its lowest value, so that one maximum joins both ends of the blocks' ranges.
+_SIDES = np.array([-1, 1])
+
 
 def _pearson(family: Family, block: Block, eta: Predictors, problems: Any = slice(None)) -> Array:
     mean = family.mean(eta, block.trials)
@@ -29,13 +32,15 @@ def _pearson(family: Family, block: Block, eta: Predictors, problems: Any = slic
     return block.total((for_problems(block.y, problems) - mean) ** 2 / variance, problems)
 
 
-def _block_pearson(likelihood: Likelihood, params: Array, problems: Array, block: Block) -> Array:
-    return _pearson(likelihood.family, block, likelihood.predictors(block, params), problems)
+def _block_pearson(likelihood: Likelihood, arguments: Array, problems: Array, block: Block) -> Array:
+    return _pearson(likelihood.family, block, likelihood.predictors(block, arguments), problems)
 
 
 def pearson_sum(problem: Problem, params: Array, problems: Array) -> Array:
     """Return Pearson's χ² for each problem."""
-    return problem.rows.sum(partial(_block_pearson, problem.likelihood, params, problems))
+    return problem.rows.sum(
+        partial(_block_pearson, problem.likelihood, problem.likelihood.arguments(params)[0], problems)
+    )
 
 
 def among_parts(cells: Cells, block: Block) -> Cells:
@@ -43,9 +48,9 @@ def among_parts(cells: Cells, block: Block) -> Cells:
     return {key: cell for key, cell in cells.items() if max(key) < len(block.designs)}
 
 
-def _block_expected(likelihood: Likelihood, params: Array, block: Block) -> Information:
+def _block_expected(likelihood: Likelihood, arguments: Array, block: Block) -> Information:
     cells = among_parts(
-        likelihood.family.expected_information(likelihood.predictors(block, params), block.trials), block
+        likelihood.family.expected_information(likelihood.predictors(block, arguments), block.trials), block
     )
     last = len(likelihood.layout.parameters) - 1
     return information_of(
@@ -55,7 +60,9 @@ def _block_expected(likelihood: Likelihood, params: Array, block: Block) -> Info
 
 def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Information:
     """Return one problem's expected information, with none on the constants, plus that of its priors."""
-    information = problem.rows.sum(partial(_block_expected, problem.likelihood, working[None]))
+    information = problem.rows.sum(
+        partial(_block_expected, problem.likelihood, problem.likelihood.arguments(working[None])[0])
+    )
     return information.plus(log_priors(problem, priors, working[None])[1]).take(0)
 
 
@@ -70,7 +77,7 @@ def _block_null(family: Family, others: Predictors, level: Array, problems: Arra
 class _NullModel(Objective):
     """The intercept and the offset alone, with the other predictors given."""
 
-    def __init__(self, family: Family, rows: Rows, n_rows: int, others: Predictors = ()) -> None:
+    def __init__(self, family: Family, rows: Rows, n_rows: int, others: Any = ()) -> None:
         self.family, self.rows, self.n_rows, self.others = family, rows, n_rows, others
         self.metric, self.radius = plain_metric(1), 2.0 if family.link.unit_free else np.inf
 
@@ -131,44 +138,44 @@ def statistics_of(
     ``value`` is the unpenalised objective, and ``threshold`` that of a boundary. The null deviance
     and that information are only found if ``intercept`` says whether the null model has one.
     """
-    family, totals, likelihood, params = problem.family, problem.totals, problem.likelihood, np.atleast_2d(working)
+    family, totals, likelihood = problem.family, problem.totals, problem.likelihood
+    arguments = likelihood.arguments(np.atleast_2d(working))[0]
     is_glm, level, best = len(problem.parts) == 1 and not problem.n_nodes, None, None
     if is_glm and intercept is not None:
         best = family.best_constant(rate := totals.response / totals.size)
         level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))
     extremes, at_limit, *sums = problem.rows.sum(
-        partial(_block_statistics, likelihood, params, threshold, is_glm, level)
+        partial(_block_statistics, likelihood, arguments, threshold, is_glm, level)
     )
-    ranges = np.stack([np.min(extremes, axis=0)[..., 0], np.max(extremes, axis=0)[..., 1]], axis=-1)
-    ranges = ranges.reshape(*working.shape[:-1], -1, 2)
+    ranges = (reduce(np.maximum, extremes) * _SIDES).reshape(*working.shape[:-1], -1, 2)
     if not is_glm:
         return Statistics(ranges, at_limit), None
     pearson, saturated, null, *information = sums
-    terms = likelihood.dispersion_sums(params, np.arange(len(params)))
+    terms = likelihood.dispersion_sums(arguments, np.arange(len(arguments)))
     deviance = np.maximum(2 * (saturated - value + (0 if terms is None else terms[0])), 0)
     if level is not None and not np.isfinite(level.item()):
         null = saturated
     elif level is not None and intercept and (best is None or totals.has_offsets[MEAN]):
-        constant = _NullModel(family, problem.rows, totals.n_rows, likelihood.constants(params))
+        constant = _NullModel(family, problem.rows, totals.n_rows, arguments[0, problem.layout.scalars, None])
         null = maximise(constant, level, tolerance=1e-8).value
-    pearson, deviance = (np.reshape(figure, working.shape[:-1])[()] for figure in (pearson, deviance))
+    pearson, deviance = (pearson, deviance) if working.ndim > 1 else (pearson[0], deviance[0])
     statistics = Statistics(ranges, at_limit, pearson, deviance, max(2 * (saturated - null)[0], 0.0))
     return statistics, information[0] if information else None
 
 
 def _block_statistics(
-    likelihood: Likelihood, params: Array, threshold: float, is_glm: bool, level: Array | None, block: Block
+    likelihood: Likelihood, arguments: Array, threshold: float, is_glm: bool, level: Array | None, block: Block
 ) -> tuple[Any, ...]:
     """Return the extremes and, for a GLM, Pearson's χ², the saturated and the null value, and any information."""
-    family, eta = likelihood.family, likelihood.predictors(block, params, offsets=False)
-    extremes, at_limit = np.empty((len(params), len(block.designs), 2)), np.zeros((len(block.designs), 2), int)
-    sizes = row_information(likelihood, params[0], block) if threshold else [None] * len(block.designs)
+    family, eta = likelihood.family, likelihood.predictors(block, arguments, offsets=False)
+    extremes, at_limit = np.empty((len(arguments), len(block.designs), 2)), np.zeros((len(block.designs), 2), int)
+    sizes = row_information(likelihood, arguments, block) if threshold else [None] * len(block.designs)
     for k, (predictor, size) in enumerate(zip(eta, sizes, strict=False)):
         low = high = predictor if size is None else predictor[:, size > threshold]
         if k == MEAN and "zero" in likelihood.layout:
             # A zero may be structural, so only a positive count vouches for a high mean.
             high = np.where(block.y > 0, predictor, -np.inf)
-        extremes[:, k, 0], extremes[:, k, 1] = low.min(axis=1, initial=np.inf), high.max(axis=1, initial=-np.inf)
+        extremes[:, k, 0], extremes[:, k, 1] = -low.min(axis=1, initial=np.inf), high.max(axis=1, initial=-np.inf)
         if size is not None:
             rising = family.zero_logit(predictor + block.offset(k)) if k == ZERO else predictor
             at_limit[k] = np.bincount(rising[0, size <= threshold] > 0, minlength=2)
@@ -181,5 +188,5 @@ def _block_statistics(
     if level is None:
         return [extremes], at_limit, *sums, np.nan
     null = block.total(family.derivatives(block.y, [level, *eta[1:]], block.trials).value)
-    reported = [_block_expected(likelihood, params, block)] if family.reports_expected else []
+    reported = [_block_expected(likelihood, arguments, block)] if family.reports_expected else []
     return [extremes], at_limit, *sums, null, *reported

@@ -134,12 +134,13 @@ class Fit(WithoutCaches):
     @cached_property
     def layout(self) -> Layout:
         """The layout of the user's parameters."""
-        return layout_of(self.family, list(map(len, self.coordinates.sizes)), self.n_nodes)
+        return layout_of(self.family, tuple(map(len, self.coordinates.sizes)), self.n_nodes)
 
     @cached_property
     def working_layout(self) -> Layout:
         parts = zip(self.coordinates.parts, self.layout.widths, strict=True)
-        return Layout(self.layout.parameters, tuple(width if part is None else part.shape[1] for part, width in parts))
+        widths = tuple(width if part is None else part.shape[1] for part, width in parts)
+        return layout_of(self.family, widths, self.n_nodes)
 
     @property
     def natural_slopes(self) -> Array:

@@ -186,7 +186,7 @@ def _smooths(problem: Problem, bread: Information, log_strengths: Array) -> tupl
 
 def _block_modes(likelihood: GroupedLikelihood, working: Array, block: Block) -> list[tuple[Array, Array]]:
     assert block.groups is not None
-    modes = likelihood.posterior(block, working[None], np.zeros(1, int)).modes
+    modes = likelihood.posterior(block, likelihood.arguments(working[None])[0], np.zeros(1, int)).modes
     return [(block.groups[Grouping(block).starts], modes * working[likelihood.layout["random"]])]
 
 

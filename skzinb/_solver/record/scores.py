@@ -26,7 +26,9 @@ class RowScores:
 
     def __init__(self, problem: Problem, working: Array, member: int = 0) -> None:
         self.likelihood, self.spans = problem.likelihood, problem.layout.spans
-        self.params, self.problems = working[None], np.array([member])
+        (self.arguments, jets), self.problems = self.likelihood.arguments(working[None]), np.array([member])
+        # A constant at 0 has no score.
+        self.slopes = [jet[1] * (working[at] != 0) for at, jet in zip(problem.layout.constants, jets, strict=True)]
 
     def repeats(self, block: Block) -> Array:
         """Return how often this problem drew each row."""
@@ -35,15 +37,14 @@ class RowScores:
     def of(self, block: Block) -> list[Array]:
         """Return the rows' scores."""
         likelihood = self.likelihood
-        scores = [score[0] for score in likelihood.row_derivatives(block, self.params, self.problems).score]
-        y, eta = for_problems(block.y, self.problems)[0], likelihood.predictors(block, self.params)
+        scores = [score[0] for score in likelihood.row_derivatives(block, self.arguments, self.problems).score]
+        y, eta = for_problems(block.y, self.problems)[0], likelihood.predictors(block, self.arguments)
         # A constant dispersion's terms are the same wherever y is.
         y, index = np.unique(y, return_inverse=True) if len(block.designs) < len(eta) else (y, ...)
         if (terms := likelihood.family.dispersion_terms(y[None], eta[-1])) is not None:
             scores[len(eta) - 1] = scores[len(eta) - 1] + terms[1][0, index]
-        for k, (at, parameter) in enumerate(likelihood.layout.constants.items(), len(block.designs)):
-            working = self.params[:, at]
-            scores[k] = scores[k] * (parameter.coordinate.predictor_derivatives(working)[0] if working else 0)
+        for k, slope in enumerate(self.slopes, len(block.designs)):
+            scores[k] = scores[k] * slope
         return scores if block.weights is None else [score * block.prior_weights for score in scores]
 
     def outer_sum(self, block: Block, scores: list[Array]) -> Information:
@@ -69,7 +70,7 @@ class RowScores:
     def leverages(self, block: Block, forms: dict[tuple[int, int], Array]) -> list[Array]:
         """Return the rows' leverages on each predictor."""
         cells = self.likelihood.family.expected_information(
-            self.likelihood.predictors(block, self.params), block.trials
+            self.likelihood.predictors(block, self.arguments), block.trials
         )
         out = [np.zeros(block.n_rows) for _ in block.designs]
         for (i, j), cell in among_parts(cells, block).items():

@@ -67,7 +67,8 @@ def search(
 def fit_anew(problem: Problem) -> tuple[Problem, Fit]:
     """Fit one problem as an estimator would, but leave it unexamined, as a stack of one."""
     problem, maxima = verified(problem, solve(problem).single(0))
-    return problem, with_statistics(problem, record_stack(problem, maxima))
+    fit = record_stack(problem, maxima)
+    return problem, with_statistics(problem, fit) if fit.is_glm else fit
 
 
 def objective_of(problem: Problem, fit: Fit, priors: tuple[Prior, ...]) -> Objective:

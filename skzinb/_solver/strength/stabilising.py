@@ -32,6 +32,8 @@ _DETERMINED = 1.0
 _EVIDENT = 0.3
 # A rough fit this far over those limits will not come under them.
 _SLACK = 1.25
+# A Newton step that moves the predictors by less than this needs no check that it gains.
+_SHORT_STEP = 1.0
 # Steps of the first look at the plain likelihood.
 _TRIAL_STEPS = 6
 # An ascent that stops earlier than this cannot tell a diverging coefficient from a weak one.
@@ -174,25 +176,28 @@ class Stabiliser:
 
     def _try_plain(self, base: Maximiser, problems: Array, solution: Solution, reference: Solution) -> Array:
         """Replace pilots, in place, by the plain maxima that the data determine. Return the positions of the others."""
-        worthwhile = self.empty[problems].copy()
+        worthwhile, pilot = self.empty[problems].copy(), self._without_prior(solution, problems)
         if self.rule == "auto":
             # Only a likelihood that may end on a step takes long to maximise.
             worthwhile |= self._determined(solution, _SLACK) if self._may_step else True
-            rest, log_prior = (
-                ~worthwhile,
-                LogPrior(self.problem, self._zero_prior).evaluate(solution.params, problems)[0],
-            )
-            worthwhile[rest] = self._gains_nothing(
-                base, solution.params[rest], (solution.value - log_prior)[rest], problems[rest]
-            )
+            rest = ~worthwhile
+            worthwhile[rest] = self._gains_nothing(base, solution.params[rest], pilot.value[rest], problems[rest])
         worthwhile &= ~self.needs_prior[problems]
         kept = worthwhile.copy()
         if worthwhile.any():
-            plain, kept[worthwhile] = self._maximise_plain(base, solution.take(worthwhile), problems[worthwhile])
+            plain, kept[worthwhile] = self._maximise_plain(base, pilot.take(worthwhile), problems[worthwhile])
             for fits in (solution, reference):
                 fits.put(kept, plain.take(kept[worthwhile]))
         self.needs_prior[problems[~kept]] = True
         return (~kept).nonzero()[0]
+
+    def _without_prior(self, pilot: Solution, problems: Array) -> Solution:
+        """Return the pilots' plain values, and a Newton step towards the plain maxima, which reads no rows."""
+        value, gradient, precision = LogPrior(self.problem, self._zero_prior).evaluate(pilot.params, problems)
+        step = (pilot.information + precision.scaled(-1.0)).solve(-gradient[..., None])[..., 0]
+        short = self.problem.metric.form(step) < _SHORT_STEP**2
+        params = np.where(short[:, None], pilot.params + step, pilot.params)
+        return replace(pilot, params=params, value=pilot.value - value, n_iter=pilot.n_iter + short)
 
     def _maximise_plain(self, base: Maximiser, pilot: Solution, problems: Array) -> tuple[Solution, Array]:
         """Maximise the plain likelihood from the pilots. Say which ends are determined or have no excess zeros."""
