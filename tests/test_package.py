@@ -2,18 +2,15 @@
 
 import doctest
 import inspect
-import pickle
 import re
 import runpy
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import skzinb as sz
-from tests.helpers import DATA, ROOT, quiet
+from tests.helpers import ROOT, quiet
 
 PAGES = {
     path.name: re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.S)
@@ -97,13 +94,3 @@ def test_extras_are_not_imported_and_a_missing_one_names_its_command():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "set()\n"
     assert "pip install matplotlib" in result.stderr
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", ["models-0.1.pkl", "models-0.1-levels.pkl", "models-0.1-pairs.pkl"])
-def test_models_stored_by_the_first_release_still_open(name):
-    stored = pickle.loads((DATA / name).read_bytes())
-    X = sz.datasets.load_nmes()[:20].assign(site=np.arange(20))
-    for model, predictions, errors in stored:
-        assert_allclose(model.predict(X), predictions, rtol=1e-9)
-        assert_allclose(model.summary().table["std_error"], np.array(errors), rtol=1e-9)

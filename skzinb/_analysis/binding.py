@@ -26,23 +26,16 @@ from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Observations, sorted_by_group
 from skzinb._report.sampling import check_repeats
-from skzinb._solver.likelihood.rows import Block, LocalRows
-from skzinb._solver.problem.problem import Problem, Settings
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Block, Fit, LocalRows, Problem, Settings
 
 
 @dataclass(frozen=True)
 class Model:
-    """A fitted estimator with the steps that lead to it.
-
-    Attributes
-    ----------
-    search : estimator or None
-        The outermost fitted search, which comes after ``steps[:steps_before_search]``.
-    """
+    """A fitted estimator with the steps that lead to it."""
 
     steps: tuple[Any, ...]
     estimator: Any
+    # The outermost fitted search, which comes after ``steps[:steps_before_search]``.
     search: Any = None
     steps_before_search: int = 0
 
@@ -167,9 +160,8 @@ class Bound:
         """The problem that the estimator solved, in the same working coordinates."""
         fit = self.model.fit
         penalties = [matrix.penalties for matrix in self.model.fitted.matrices]
-        return Problem.of(
-            fit.family, self.rows, penalties, Settings(fit.settings.prior), fit.n_nodes, fit.coordinates.parts
-        )
+        settings = Settings(fit.settings.prior)
+        return Problem.of(fit.family, self.rows, penalties, settings, fit.n_nodes, fit.coordinates.parts)
 
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""

@@ -1,7 +1,5 @@
 """Likelihood-ratio tests whose null lies on a boundary: no inflation, and no overdispersion."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -19,11 +17,7 @@ from skzinb._core.threads import numerics
 from skzinb._families import MEAN, Count, ZeroInflated
 from skzinb._families.support import COUNTS
 from skzinb._report.sampling import in_batches
-from skzinb._solver.likelihood.rows import Block, LocalRows
-from skzinb._solver.maximum.mixture_starts import without_zero_part
-from skzinb._solver.problem.prior import Prior
-from skzinb._solver.problem.problem import Problem
-from skzinb._solver.refitting.refit import restack, search
+from skzinb._solver import Block, LocalRows, Prior, Problem, restack, search, without_zero_part
 
 
 def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
@@ -44,7 +38,9 @@ def _ratios(
 ) -> Array:
     """Return the likelihood ratios under the given priors, or with None those of fits made as an estimator would."""
     small, large = (search(problem, log_strengths, tolerance, priors) for problem in (null, alternative))
-    ratio = 2 * (large.value - small.value if priors is None else large.log_posterior - small.log_posterior)
+    gain = large.value - small.value if priors is None else large.log_posterior - small.log_posterior
+    # Families may leave different terms in y out of their objectives.
+    ratio = 2 * (gain + (alternative.totals.constant - null.totals.constant))
     return np.where(small.converged & large.converged, np.where(ratio > 10 * tolerance, ratio, 0), np.nan)
 
 
@@ -77,21 +73,18 @@ def _test(
     block, fitted = null.rows.local("the bootstrap").whole, search(null, log_strengths)
     # The block is in working columns.
     params = null.layout.natural(fitted.working[0])
-    batch = partial(
-        _batch, Parametric(null.family, null.layout, block, params), [null, alternative], log_strengths, priors
-    )
+    scheme = Parametric(null.family, null.layout, block, params)
+    batch = partial(_batch, scheme, [null, alternative], log_strengths, priors)
     n_resamples, random_state, n_jobs = resampling
     # Each resample ascends from several starts, or from dozens without a prior, so a batch holds few.
-    draws = in_batches(
-        batch, n_resamples, (64 if alternative.settings.prior is None else 4) * block.n_rows, random_state, n_jobs
-    )
+    starts = 64 if alternative.settings.prior is None else 4
+    draws = in_batches(batch, n_resamples, starts * block.n_rows, random_state, n_jobs)
     return resampling_test(hypothesis, "likelihood ratio, parametric bootstrap", statistic, np.concatenate(draws))
 
 
 def _with_constant_zero_part(block: Block) -> Block:
-    return replace(
-        block, designs=(*block.designs, Design.of(np.ones((1, block.n_rows)))), offsets=(*block.offsets, None)
-    )
+    ones = Design.of(np.ones((1, block.n_rows)))
+    return replace(block, designs=(*block.designs, ones), offsets=(*block.offsets, None))
 
 
 @numerics()
@@ -152,9 +145,8 @@ def zero_inflation_test(
     if "zero" not in fit.layout:
         rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
         family, penalties = ZeroInflated(cast(Count, fit.family)), [matrices[0].penalties, []]
-        alternative = Problem.of(
-            family, rows, penalties, alternative.settings, fit.n_nodes, (*fit.coordinates.parts, None)
-        )
+        known = (*fit.coordinates.parts, None)
+        alternative = Problem.of(family, rows, penalties, alternative.settings, fit.n_nodes, known)
     resampling = (n_resamples, random_state, n_jobs) if resample else None
     # The null has no zero part to share a prior on. A constant needs none, and slopes get what the data got.
     priors = tuple(prior for prior in fit.widest if prior.part == MEAN) if constant else None
@@ -201,7 +193,8 @@ def dispersion_test(
     bound = _bind(model, X, y, sample_weight, method)
     if method == "bootstrap" and sample_weight is not None:
         bound = bound.model.on(*repeated_rows(X, y, sample_weight))
-    null, alternative = (replace(bound.problem, family=family) for family in bound.problem.family.dispersion_pair())
+    problem = bound.problem
+    null, alternative = (replace(problem, family=one).on(problem.rows) for one in problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
     fit = bound.model.fit
     return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.log_strengths, fit.widest, resampling)

@@ -1,7 +1,5 @@
 """Several models in one table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,12 +47,8 @@ def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95
     SideBySide
         It prints as text and HTML, and has ``to_markdown``, ``to_latex`` and a tidy ``table``.
     """
-    return SideBySide(
-        {
-            name: summarise(Model.of(one, varying=True).named, level, exponentiate)
-            for name, one in named_models(models).items()
-        }
-    )
+    named = {name: Model.of(model, varying=True).named for name, model in named_models(models).items()}
+    return SideBySide({name: summarise(model, level, exponentiate) for name, model in named.items()})
 
 
 def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
@@ -72,9 +66,8 @@ def _held_out(model: Any, data: tuple[Any, Any, Any], train: Array, test: Array)
     bound = trained.on(*(None if rows is None else _safe_indexing(rows, test) for rows in data))
     block = bound.block
     count = block.frequency if trained.fit.family.scale.estimated else block.weights
-    loglik = (
-        np.nan if np.isnan(trained.fit.loglik) else trained.fitted.mean_loglik(bound.seen) * block.filled(count).sum()
-    )
+    mean = np.nan if np.isnan(trained.fit.loglik) else trained.fitted.mean_loglik(bound.seen)
+    loglik = mean * block.filled(count).sum()
     return np.array([loglik, trained.fitted.mean_deviance(bound.seen) * block.filled(block.weights).sum()])
 
 
@@ -142,9 +135,8 @@ def compare_models(
             cv = (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=random_state)
         splits = list(check_cv(cv).split(X, y, groups if "Group" in type(cv).__name__ else None))
         data = X, y, sample_weight
-        folds = Parallel(n_jobs)(
-            delayed(_held_out)(model, data, *split) for model in models.values() for split in splits
-        )
+        jobs = (delayed(_held_out)(model, data, *split) for model in models.values() for split in splits)
+        folds = Parallel(n_jobs)(jobs)
         # Repeated splitters test each row several times.
         passes = sum(len(test) for _, test in splits) / len(np.asarray(y))
         for name, sums in zip(models, np.reshape(folds, (len(models), -1, 2)).sum(axis=1) / passes, strict=True):

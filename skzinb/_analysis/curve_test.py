@@ -1,7 +1,5 @@
 """The bootstrap test that curves are equal, or parallel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,10 +20,7 @@ from skzinb._core.threads import numerics
 from skzinb._model.covariance import model_covariance
 from skzinb._report.sampling import in_batches
 from skzinb._report.sandwich import sandwich
-from skzinb._solver.problem.problem import Problem
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.record.recording import with_statistics
-from skzinb._solver.refitting.refit import constrained, refit
+from skzinb._solver import Fit, Problem, constrained, refit, with_statistics
 
 _GRID_POINTS = 101
 # A ridge worth this much of one observation keeps the resamples' start off a boundary.
@@ -59,22 +54,16 @@ class Hypothesis:
 
 @dataclass
 class Measure:
-    """The test statistic of one candidate model, for a stack of its refits.
+    """The test statistic of one candidate model, for a stack of its refits."""
 
-    Attributes
-    ----------
-    loadings, directions : ndarray
-        The contrasts on the working parameters are ``loadings @ directions``.
-    correction : ndarray or float
-        Takes the standard errors that are cheap to repeat to those of the model's ``cov_type``.
-    """
-
+    # The contrasts on the working parameters are ``loadings @ directions``.
     loadings: Array
     directions: Array
     weights: Array | None
     studentize: bool
     sandwich_kind: str | None
     model_kind: str
+    # Takes the standard errors that are cheap to repeat to those of the model's ``cov_type``.
     correction: Any = 1.0
     centre: Any = 0.0
 
@@ -260,9 +249,8 @@ def curve_equality_test(
 
     scheme: Scheme
     if method == "bootstrap":
-        scheme = Bootstrap(
-            bound.block, unwrapped.fitted.covariance.kind == "survey" or bound.block.clusters is not None
-        )
+        is_survey = unwrapped.fitted.covariance.kind == "survey"
+        scheme = Bootstrap(bound.block, is_survey or bound.block.clusters is not None)
     else:
         null = constrained(bound.problem, fit, contrasts)
         if method == "parametric":

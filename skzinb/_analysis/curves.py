@@ -1,7 +1,5 @@
 """Fitted curves, with pointwise intervals and simultaneous bands."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,10 +44,8 @@ class CurveRows:
         return self.values if self.by is None else self.values[self.scenarios.member(self.by, level)]
 
     def common_range(self, levels: Sequence[Any]) -> tuple[float, float]:
-        low, high = (
-            max(self.observed(group).min() for group in levels),
-            min(self.observed(group).max() for group in levels),
-        )
+        observed = list(map(self.observed, levels))
+        low, high = max(values.min() for values in observed), min(values.max() for values in observed)
         if not low < high:
             raise ValueError(f"The groups {list(levels)} share no range of {self.variable!r} to compare them on.")
         return low, high
@@ -61,9 +57,8 @@ class CurveRows:
             changes = self.at | {self.variable: grid} | ({} if self.by is None else {self.by: level})
             self._frames[key] = self.scenarios.typical(len(grid), changes)
         out = np.zeros((len(grid), len(model.fit.params)))
-        out[:, model.fit.layout.spans[part]] = (
-            model.fitted.matrices[part].build(model.table(self._frames[key])).toarray()
-        )
+        design = model.fitted.matrices[part].build(model.table(self._frames[key]))
+        out[:, model.fit.layout.spans[part]] = design.toarray()
         return out
 
 

@@ -1,7 +1,5 @@
 """Residuals and influence."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -15,8 +13,7 @@ from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
 from skzinb._families.discrete import log_probability
 from skzinb._model.prediction import Prediction
-from skzinb._solver.likelihood.rows import Block
-from skzinb._solver.record.scores import RowScores, expected_bread
+from skzinb._solver import Block, RowScores, expected_bread
 
 _KINDS = ("response", "pearson", "deviance", "standardized", "standardized_pearson", "quantile")
 

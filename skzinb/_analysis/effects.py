@@ -1,7 +1,5 @@
 """Predictions, slopes, differences and ratios on the scale of y."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -174,9 +172,8 @@ def marginal_effects(
     unwrapped = Model.of(model, varying=(outcome, method) == ("mean", "delta"))
     if outcome == "zero" and not (family := unwrapped.fit.family).needs_whole_numbers:
         raise ValueError(f"This model ({family.title}) gives no probability of a zero.")
-    draws = (
-        _draws(unwrapped, X, y, sample_weight, (n_resamples, random_state, n_jobs)) if method == "bootstrap" else None
-    )
+    resampling = n_resamples, random_state, n_jobs
+    draws = _draws(unwrapped, X, y, sample_weight, resampling) if method == "bootstrap" else None
     averager, scenarios = _Averager(unwrapped, outcome, draws), Scenarios(unwrapped, X)
     table = scenarios.table
     by = None if by is None else table.resolve(by)
@@ -188,9 +185,8 @@ def marginal_effects(
         rows, at = Scenarios(unwrapped, scenarios.typical(len(groups), {} if by is None else {by: groups})), None
         weights = np.eye(len(groups))
     else:
-        weights = np.array(
-            [np.ones(table.n_rows) if by is None else scenarios.member(by, group) for group in groups], float
-        )
+        members = [np.ones(table.n_rows) if by is None else scenarios.member(by, group) for group in groups]
+        weights = np.array(members, float)
         prior = unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))
         for factor in (read_frequency(sample_weight, table), prior):
             weights *= 1 if factor is None else factor
@@ -211,11 +207,7 @@ def marginal_effects(
         for name, ends in wanted.items():
             categorical = name in categories or table.kind(name) != "number"
             categorical = categorical or (effect != "slope" and len(np.unique(table.numbers(name))) == 2)
-            base = (
-                None
-                if categorical
-                else np.broadcast_to(fixed.get(name, rows.table.numbers(name)), rows.table.n_rows) * 1.0
-            )
+            base = None if categorical else fixed.get(name, rows.table.numbers(name)) + np.zeros(rows.table.n_rows)
             contrasts += _contrasts(scenarios, name, ends, effect, categorical, base)
         for contrast in contrasts:
             scenes = [scene for scene in (contrast.after, contrast.before) if scene is not None]
@@ -264,7 +256,5 @@ def _summarise(
         low, high = np.quantile(spread, [(1 - level) / 2, (1 + level) / 2], axis=1)
     else:
         low, high = inverse(centre + covariance.critical(level) * errors / slope * np.array([[-1], [1]]))
-    p_value = (
-        np.full_like(estimate, np.nan) if effect == "prediction" else p_values(covariance.df, centre * slope / errors)
-    )
+    p_value = p_values(covariance.df, centre * slope / errors * (np.nan if effect == "prediction" else 1))
     return {"estimate": estimate, "std_error": errors, "p_value": p_value, "ci_low": low, "ci_high": high}

@@ -1,7 +1,5 @@
 """Observed against expected: the tables behind the plots of a model's fit."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -39,6 +37,5 @@ def binned_variances(model: Any, X: Any, y: Any, n_bins: int, sample_weight: Any
     edges = np.quantile(mean, np.linspace(0, 1, min(check_whole("n_bins", n_bins, 1), max(len(mean) // 5, 1)) + 1))
     bins = np.unique(np.searchsorted(edges[1:-1], mean), return_inverse=True)[1]
     columns = {"mean": mean, "observed": (block.y[0] - mean) ** 2, "model": prediction.distribution().var()}
-    return pd.DataFrame(
-        {name: np.bincount(bins, values * weights) / np.bincount(bins, weights) for name, values in columns.items()}
-    )
+    totals = np.bincount(bins, weights)
+    return pd.DataFrame({name: np.bincount(bins, values * weights) / totals for name, values in columns.items()})

@@ -1,7 +1,5 @@
 """Profile intervals, Wald tests and the six variance estimators."""
 
-from __future__ import annotations
-
 import ast
 import re
 from dataclasses import replace
@@ -23,10 +21,7 @@ from skzinb._model.covariance import model_covariance
 from skzinb._model.fitted import FittedModel
 from skzinb._report.bootstrap import bootstrap_covariance
 from skzinb._report.sandwich import sandwich_covariance
-from skzinb._solver import fitting
-from skzinb._solver.likelihood.rows import LocalRows
-from skzinb._solver.problem.problem import Problem, Settings
-from skzinb._solver.refitting.profile import profile_limits
+from skzinb._solver import LocalRows, Problem, Settings, fitting, profile_limits
 from skzinb.exceptions import ConvergenceWarning, _warn
 
 
@@ -247,12 +242,8 @@ def compare_standard_errors(
             raise ValueError("strata must name a column of X, or have one label for each of its rows.")
         codes = codes if bound.seen.keep is None else codes[bound.seen.keep]
 
-    problem = Problem.of(
-        Poisson(),
-        LocalRows(replace(bound.block, strata=None)),
-        [matrix.penalties],
-        Settings(unwrapped.fit.settings.prior),
-    )
+    rows = LocalRows(replace(bound.block, strata=None))
+    problem = Problem.of(Poisson(), rows, [matrix.penalties], Settings(unwrapped.fit.settings.prior))
     poisson, negbin = fitting.fit(problem), fitting.fit(replace(problem, family=NegativeBinomial()))
     seeds = np.random.default_rng(random_state).spawn(2)
     within = None if codes is None else problem.on_block(replace(bound.block, strata=codes))
@@ -266,10 +257,6 @@ def compare_standard_errors(
         else bootstrap_covariance(within, poisson, n_resamples, seeds[1], n_jobs),
         "negative_binomial": model_covariance(negbin),
     }
-    columns = {
-        name: np.where(
-            poisson.estimable, np.nan if covariance is None else covariance.std_errors()[: matrix.width], np.nan
-        )
-        for name, covariance in covariances.items()
-    }
+    errors = {name: found.std_errors()[: matrix.width] if found else np.nan for name, found in covariances.items()}
+    columns = {name: np.where(poisson.estimable, values, np.nan) for name, values in errors.items()}
     return pd.DataFrame(columns, pd.Index(unwrapped.formula_matrix(0).names, name="term"))

@@ -1,7 +1,5 @@
 """One design, many responses."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +18,7 @@ from skzinb._model.fitted import FittedModel, parameter_labels
 from skzinb._model.reading import Roles
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.summary import coefficient_table
-from skzinb._solver import fitting
-from skzinb._solver.problem.problem import layout_of
-from skzinb._solver.record.recording import needs_no_examination, record_one, record_stack
-from skzinb._solver.refitting.refit import restack
+from skzinb._solver import fitting, layout_of, needs_no_examination, record_one, record_stack, restack
 
 
 def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
@@ -136,21 +131,18 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
         rows = rows[np.argsort(groups, kind="stable")]
     cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.n_nodes else problem.metric.size)
-    batches = [
-        valid[some] for some in row_slices(len(valid), max(1, thresholds.MANY_RESPONSES_CELLS // cells)) if some.stop
-    ]
+    size = max(1, thresholds.MANY_RESPONSES_CELLS // cells)
+    batches = [valid[batch] for batch in row_slices(len(valid), size) if batch.stop]
     found = thread_map(lambda batch: _fit_batch(training, values[np.ix_(batch, rows)]), batches)
     for results, batch in zip(found, batches, strict=True):
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
-    parts, terms = parameter_labels(
-        layout_of(family, tuple(one.width for one in reader.matrices), problem.n_nodes), reader
-    )
+    widths = tuple(matrix.width for matrix in reader.matrices)
+    parts, terms = parameter_labels(layout_of(family, widths, problem.n_nodes), reader)
     status, messages, *numbers, df, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
     estimates, errors = (np.concatenate([row + np.zeros(len(terms)) for row in rows]) for rows in numbers)
-    out = coefficient_table(
-        parts * len(names), terms * len(names), estimates, errors, np.repeat(df, len(terms)), level, False
-    )
+    labels = parts * len(names), terms * len(names)
+    out = coefficient_table(*labels, estimates, errors, np.repeat(df, len(terms)), level, False)
     out.insert(0, "response", pd.Index(names).repeat(len(terms)))
     columns = {"loglik": loglik, "stabilized": stabilized, "status": status, "message": messages}
     return out.assign(**{name: np.repeat(column, len(terms)) for name, column in columns.items()})

@@ -1,7 +1,5 @@
 """Tests between nested fits: drop1 and anova."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,10 +16,7 @@ from skzinb._analysis.inference import likelihood_scale
 from skzinb._core.options import check_choice, suggestion
 from skzinb._core.threads import numerics
 from skzinb._model.reading import same_fingerprint
-from skzinb._solver.problem.problem import Problem
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.refitting.nesting import embedding, priors_within, score_statistic, without_columns
-from skzinb._solver.refitting.refit import fit_anew, search
+from skzinb._solver import Fit, Problem, embedding, fit_anew, priors_within, score_statistic, search, without_columns
 from skzinb.exceptions import ConvergenceWarning, _warn
 
 _TESTS = {
@@ -90,9 +85,8 @@ def _has_columns_of(large: Model, small: Model) -> bool:
     lead, width = len(ours) - large.fit.layout.n_coefficients, small.fit.layout.n_coefficients
     places = {label: lead + j for j, label in enumerate(zip(*large.fitted.labels, strict=True))}
     rows = [places.get(label, -1) for label in zip(*small.fitted.labels, strict=True)][:width]
-    return min(rows) >= 0 and same_fingerprint(
-        ours[[*range(lead), *rows]], theirs, small.fit.coordinates.all_sizes[:width]
-    )
+    sizes = small.fit.coordinates.all_sizes[:width]
+    return min(rows) >= 0 and same_fingerprint(ours[[*range(lead), *rows]], theirs, sizes)
 
 
 @numerics()
@@ -214,17 +208,12 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
                 f"The models are not nested: model {position} lacks columns of a smaller one. Use compare_models."
             )
         if test != "wald":
-            outcomes.append(
-                _compare(
-                    inner.fit, model.fit, partial(_problems, small, large), test, scale, largest.fitted.covariance.df
-                )
-            )
+            problems = partial(_problems, small, large)
+            outcomes.append(_compare(inner.fit, model.fit, problems, test, scale, largest.fitted.covariance.df))
             continue
         contrasts = linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
-        covariance = replace(
-            model.fitted.covariance,
-            coordinates=replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts)),
-        )
+        working = replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts))
+        covariance = replace(model.fitted.covariance, coordinates=working)
         statistic, df, p_value = covariance.wald(contrasts, contrasts @ (model.fit.working - found[1]))
         outcomes.append({"df": df, "statistic": statistic, "p_value": p_value})
     rows = [

@@ -4,8 +4,6 @@ A scheme draws responses or resampling counts for a fixed list of rows, so that 
 model builds its design once and a whole batch of resamples is one stack.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -17,7 +15,7 @@ from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
 from skzinb._families import Family, Layout
 from skzinb._report.sampling import Resampler
-from skzinb._solver.likelihood.rows import Block
+from skzinb._solver import Block
 
 
 class Scheme(ABC):
@@ -47,12 +45,8 @@ class Parametric(Scheme):
     """Simulate y from given parameters, with new random intercepts."""
 
     def __init__(self, family: Family, layout: Layout, block: Block, params: Array, scale: Any = 1.0) -> None:
-        self.family, self.trials, self.groups, self.scale = (
-            family,
-            block.trials,
-            block.groups,
-            scale / block.prior_weights,
-        )
+        self.family, self.trials, self.groups = family, block.trials, block.groups
+        self.scale = scale / block.prior_weights
         eta = [eta[0] for eta in block.predictors(params[None])] + layout.constant_predictors(params)
         self.eta, self.sd = eta[: len(family.parameters)], params[layout["random"]] if "random" in layout else 0
 

@@ -22,11 +22,7 @@ from skzinb._model.covariance import Covariance
 from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
 from skzinb._model.scoring import explained_deviance, mean_deviance, mean_loglik
-from skzinb._solver.likelihood.rows import Block, LocalRows
-from skzinb._solver.problem.problem import Problem
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.record.recording import with_statistics
-from skzinb._solver.refitting.refit import refit, restack
+from skzinb._solver import Block, Fit, LocalRows, Problem, refit, restack, with_statistics
 from skzinb.exceptions import SkzinbWarning
 
 Draws = dict[str, Array]
@@ -84,9 +80,8 @@ def _score(scorer: Any, refits: Fit, test: Block) -> Array:
     if scorer is None:
         return explained_deviance(refits, LocalRows.as_built(test))
     if isinstance(scorer, Scorer):
-        return (
-            mean_loglik(refits, test, row_wise) if scorer.name == "log_likelihood" else -mean_deviance(test, row_wise)
-        )
+        by_likelihood = scorer.name == "log_likelihood"
+        return mean_loglik(refits, test, row_wise) if by_likelihood else -mean_deviance(test, row_wise)
     means, y = np.broadcast_arrays(row_wise(Prediction.mean), test.y)
     options = [{}] * len(y) if test.repeats is None else [{"sample_weight": row} for row in test.repeats]
     return np.array([scorer(_Predicted(), *pair, **extra) for *pair, extra in zip(means, y, options, strict=True)])
@@ -145,9 +140,7 @@ class Reselection:
         size = len(next(iter(draws.values())))
         out = np.full(size, np.nan)
         if self.folds:
-            scores = np.array(
-                [np.mean([fold.scores(draws, self.scorer) for fold in folds], axis=0) for folds in self.folds]
-            )
+            scores = np.mean([[fold.scores(draws, self.scorer) for fold in folds] for folds in self.folds], axis=1)
             winners = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
             for k in np.unique(winners):
                 stack, refits = self.stackers[k].refit(draws, winners == k)

@@ -1,7 +1,5 @@
 """Copies of the user's X with some columns set to chosen values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Scorers for model selection, and the splitter that AIC and BIC need."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

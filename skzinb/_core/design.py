@@ -22,14 +22,9 @@ from skzinb._core.threads import row_slices, thread_map
 
 @dataclass(eq=False)
 class Design:
-    """An n × p matrix. Every product takes a stack: one row of the argument for each problem.
+    """An n × p matrix. Every product takes a stack: one row of the argument for each problem."""
 
-    Attributes
-    ----------
-    stores : sequence of (Store, index)
-        Each store with the positions of its columns.
-    """
-
+    # Each store with the positions of its columns.
     stores: Sequence[tuple[Store, Index]]
     width: int
 
@@ -74,9 +69,8 @@ class Design:
         position[columns] = np.arange(len(columns))
         for store, at in self.stores:
             if len(kept := np.flatnonzero(position[at] >= 0)):
-                stores.append(
-                    (store if len(kept) == store.shape[0] else store.select(kept), as_slice(position[at][kept]))
-                )
+                selected = store if len(kept) == store.shape[0] else store.select(kept)
+                stores.append((selected, as_slice(position[at][kept])))
         return Design(stores, len(columns))
 
     def magnitude(self) -> Design:
@@ -139,11 +133,8 @@ class Design:
         """Return a new array, or fill one, with one row for each column."""
         out, slices = np.empty((self.width, self.n_rows)) if into is None else into, self._slices(self.width)
         if len(slices) > 1:
-            list(
-                thread_map(
-                    lambda rows: self.take(rows).columns(out[:, rows]), slices, least=2 * thresholds.THREADED_PIECES
-                )
-            )
+            least = 2 * thresholds.THREADED_PIECES
+            list(thread_map(lambda rows: self.take(rows).columns(out[:, rows]), slices, least))
             return out
         for store, at in self.stores:
             out[at] = store.columns()
@@ -216,9 +207,8 @@ class Design:
             rows, block = shifted(i, top), _cross(a, b, weights)
             out.append(Placed(rows, rows if a is b and top == left else shifted(j, left), block))
             if a is not b and top != left:
-                out.append(
-                    Placed(shifted(j, top), shifted(i, left), block.mT if isinstance(block, np.ndarray) else block)
-                )
+                mirrored = block.mT if isinstance(block, np.ndarray) else block
+                out.append(Placed(shifted(j, top), shifted(i, left), mirrored))
         return out
 
     def row_forms(self, matrix: Array, other: Design | None = None) -> Array:

@@ -1,14 +1,13 @@
 """The terms of a model as runs of a design's columns, and the penalties that they can carry."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._core.information.assembly import shifted
 
 
 class Penalty:
@@ -22,6 +21,13 @@ class QuadraticPenalty(Penalty):
     columns: Any
     matrix: Array
     rank: int
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, matrix=self.matrix * factor)
+
+    def shifted(self, by: int) -> Self:
+        """Return the penalty on the columns that stand so much further on."""
+        return replace(self, columns=shifted(self.columns, by))
 
     def root(self) -> Array:
         """Return the R with RR' = S that has ``rank`` columns."""
@@ -48,19 +54,13 @@ class ScadPenalty(Penalty):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A named run of a design's columns. A constraint, such as a curve's centring, is already in those columns.
-
-    Attributes
-    ----------
-    factors : tuple
-        What the formula multiplies to make them; the intercept has none.
-    is_curve : bool
-        Whether they are a basis, whose coefficients mean nothing one at a time.
-    """
+    """A named run of a design's columns. A constraint, such as a curve's centring, is already in those columns."""
 
     name: str
     columns: slice
+    # What the formula multiplies to make them; the intercept has none.
     factors: tuple[Any, ...] = ()
+    # Whether they are a basis, whose coefficients mean nothing one at a time.
     is_curve: bool = False
     penalties: tuple[Penalty, ...] = ()
 

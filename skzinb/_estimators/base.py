@@ -1,7 +1,5 @@
 """The fit, predict and summary that every likelihood estimator shares."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
@@ -26,9 +24,7 @@ from skzinb._model.scoring import explained_deviance
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.summary import Summary
 from skzinb._report.writing import summarise
-from skzinb._solver import fitting
-from skzinb._solver.likelihood.rows import Block
-from skzinb._solver.optimiser.newton import MAX_ITER
+from skzinb._solver import MAX_ITER, Block, fitting
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, _warn
 
 

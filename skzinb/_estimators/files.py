@@ -18,6 +18,7 @@ from skzinb._storage.state import FORMAT_VERSION, check_version
 
 _REGRESSORS = CountGLMRegressor, GLMRegressor, HurdleRegressor, ZeroInflatedRegressor, ZINBMarginalRegressor
 _CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_REGRESSORS, VaryingCoefficientRegressor, SplineFeatures)}
+_DAMAGED = "{} is damaged, or was not written by skzinb.save ({}). Open a pickle with pickle.load."
 
 
 def _describe(model: Any) -> Any:
@@ -101,12 +102,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             text = arrays["skzinb"].tobytes()
-            stored = json.loads(
-                text, object_hook=lambda item: arrays[item["array"]] if set(item) == {"array"} else item
-            )
+            stored = json.loads(text, object_hook=lambda item: arrays[item["array"]] if "array" in item else item)
         except (BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
-            raise ValueError(
-                f"{path} is damaged, or was not written by skzinb.save ({error}). Open a pickle with pickle.load."
-            ) from error
-    check_version(stored["format_version"])
-    return _build(stored["model"])
+            raise ValueError(_DAMAGED.format(path, error)) from error
+    try:
+        check_version(stored["format_version"])
+        return _build(stored["model"])
+    except (KeyError, TypeError) as error:
+        raise ValueError(_DAMAGED.format(path, error)) from error

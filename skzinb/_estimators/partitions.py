@@ -24,7 +24,7 @@ from skzinb._features.splines import Basis
 from skzinb._features.table import Table
 from skzinb._features.vectors import leak_error
 from skzinb._model.reading import Observations, Reader, Roles, observe
-from skzinb._solver.likelihood.rows import Block, LocalRows, Rows, add
+from skzinb._solver import Block, LocalRows, Rows, add
 
 T = TypeVar("T")
 
@@ -196,6 +196,5 @@ class Partitioned(Source):
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> PartitionedRows:
         if any(self._response in matrix.variables for matrix in reader.matrices):
             raise leak_error(self._response)
-        return PartitionedRows(
-            self.partitions, reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader
-        )
+        reader = reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader
+        return PartitionedRows(self.partitions, reader)

@@ -1,7 +1,5 @@
 """Where the training rows come from: one table, or the partitions of a Dask frame."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,26 +11,20 @@ from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.vectors import refuse_leak
 from skzinb._model.reading import Reader, Roles, observe, sorted_by_group
-from skzinb._solver.likelihood.rows import LocalRows, Rows
+from skzinb._solver import LocalRows, Rows
 
 NO_ROWS = "There are no rows to fit: X is empty, or every weight, exposure or number of trials is zero."
 
 
 class Source(ABC):
-    """Checked rows.
-
-    Attributes
-    ----------
-    table : Table
-        Has the names and kinds of all the columns.
-    fractional : int
-        How many values of y are not whole numbers.
-    """
+    """Checked rows."""
 
     family: Family
+    # Has the names and kinds of all the columns.
     table: Table
     roles: Roles
     sample: Sample
+    # How many values of y are not whole numbers.
     fractional: int
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """What every estimator and transformer shares: one fitted record, and a state that outlives the code."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from inspect import signature

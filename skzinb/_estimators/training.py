@@ -21,9 +21,7 @@ from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles, fingerprint
 from skzinb._report.bootstrap import bootstrap_covariance
 from skzinb._report.sandwich import COV_TYPES, sandwich_covariance
-from skzinb._solver.likelihood.quadrature import NODE_COUNTS
-from skzinb._solver.problem.problem import Problem, Settings
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import NODE_COUNTS, Fit, Problem, Settings
 
 _USES = {"cluster": ("cluster", "survey", "bootstrap"), "strata": ("survey", "bootstrap")}
 
@@ -77,9 +75,8 @@ def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample) -> Read
     options.check()
     taken = set(vars(roles).values())
     free = [name for name in sample.table.names if name not in taken]
-    learn = partial(
-        ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=estimator.handle_unknown
-    )
+    unknown = estimator.handle_unknown
+    learn = partial(ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=unknown)
     parts = [parameter for parameter in family.parameters if hasattr(estimator, parameter.name)]
     matrices = [learn(estimator.mean)]
     for formula in (getattr(estimator, part.name) for part in parts[1:]):

@@ -1,7 +1,5 @@
 """The formula as a scikit-learn transformer."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY
 from typing import Any, Self
 

@@ -1,9 +1,8 @@
 """The partially linear varying-coefficient mixed model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -27,9 +26,7 @@ from skzinb._model.varying import VaryingModel
 from skzinb._model.varying_reading import VaryingReader, time_bases
 from skzinb._report.summary import Summary
 from skzinb._report.writing import summarise
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.selection.candidates import Aliased, Candidate, Components, best_strength, choose
-from skzinb._solver.selection.mixed import Subjects
+from skzinb._solver import Aliased, Candidate, Components, Fit, Subjects, best_strength, choose
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 
@@ -146,22 +143,17 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
         options.check()
         time = table.resolve(self.time, "time column")
         subject = None if self.subject is None else table.resolve(self.subject, "subject column")
-        varying = ModelMatrix.learn(
-            "1" if self.varying is None else self.varying, sample, options, [], self.handle_unknown
-        )
+        learn = partial(ModelMatrix.learn, sample=sample, options=options, handle_unknown=self.handle_unknown)
+        varying = learn("1" if self.varying is None else self.varying, free=[])
         free = [name for name in table.names if name not in {time, subject, *varying.variables}]
-        linear, random = (
-            ModelMatrix.learn(formula, sample, options, free, self.handle_unknown)
-            for formula in (self.linear, self.random)
-        )
+        linear, random = learn(self.linear, free=free), learn(self.random, free=free)
         if any(term.is_curve for matrix in (linear, varying, random) for term in matrix.terms):
             raise ValueError("This model's curves are its coefficient functions; its formulas take no spline() or s().")
         if any(matrix.offsets for matrix in (linear, varying, random)):
             raise ValueError("This model's formulas take no offset(). Subtract it from y.")
         for basis in time_bases(time, table.numbers(time), options):
-            yield VaryingReader(
-                Roles(random_intercept=subject), (linear, varying), {}, random=random, time=time, basis=basis
-            )
+            roles = Roles(random_intercept=subject)
+            yield VaryingReader(roles, (linear, varying), {}, random=random, time=time, basis=basis)
 
     def _method(self, subjects: Subjects, whitener: Array) -> Any:
         given = self.variance_components

@@ -11,23 +11,6 @@ from skzinb._families.parameters import MEAN, ZERO, Layout, Parameter
 from skzinb._families.truncated import Truncated
 from skzinb._families.zero_inflated import ZeroInflated
 
-__all__ = [
-    "FAMILIES",
-    "MEAN",
-    "ZERO",
-    "Count",
-    "Derivatives",
-    "Family",
-    "Hurdle",
-    "Layout",
-    "NegativeBinomial",
-    "Parameter",
-    "Poisson",
-    "Predictors",
-    "Truncated",
-    "ZeroInflated",
-]
-
 # A family enters ``FAMILIES`` when its class is defined, so a new file here needs no other edit.
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -42,25 +42,16 @@ class Family(ABC):
     The log-likelihood is the sum of ``derivatives``, ``constant`` and ``dispersion_terms``. A family
     may put all of it in the first. The methods that are not abstract are right for any family, and a
     subclass overrides them where it knows a quicker way.
-
-    Attributes
-    ----------
-    name : str
-        What ``family=`` and stored models call it. A subclass that sets one enters ``FAMILIES``.
-    label : str
-        What a sentence calls it.
-    parameters : tuple of Parameter
-    support : Support
-    scale : Scale
-    fixed_dispersion : float
-        The ``dispersion_`` of a family that estimates none.
     """
 
+    # What ``family=`` and stored models call it. A subclass that sets one enters ``FAMILIES``.
     name: ClassVar[str]
+    # What a sentence calls it.
     label: ClassVar[str]
     parameters: ClassVar[tuple[Parameter, ...]]
     support: ClassVar[Support]
     scale: ClassVar[Scale] = FIXED
+    # The ``dispersion_`` of a family that estimates none.
     fixed_dispersion: ClassVar[float] = 1.0
 
     def __init_subclass__(cls) -> None:

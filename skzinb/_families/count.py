@@ -1,7 +1,5 @@
 """What all count families share, and the Poisson."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

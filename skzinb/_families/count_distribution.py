@@ -1,7 +1,5 @@
 """The distributions of counts: the negative binomial, and any count distribution with other zeros."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Self
 

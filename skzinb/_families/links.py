@@ -17,27 +17,19 @@ LOG_MEAN_LIMIT = 300.0
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """A link, its inverse, and the binomial log-likelihood where its tails need care.
-
-    Attributes
-    ----------
-    derivatives : callable
-        Takes a predictor and its mean to the inverse's first two derivatives.
-    unit_free : bool
-        Whether the predictor is on a scale like the log or the logit, where a change of 1 is a large one.
-    ratio : str or None
-        What exp(coefficient) is, if it has a meaning.
-    logits_per_unit : float
-        About how far a logit moves for one unit of this predictor.
-    """
+    """A link, its inverse, and the binomial log-likelihood where its tails need care."""
 
     name: str
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
+    # Takes a predictor and its mean to the inverse's first two derivatives.
     derivatives: Callable[[Array, Array], tuple[Array, Array]]
+    # Whether the predictor is on a scale like the log or the logit, where a change of 1 is a large one.
     unit_free: bool = False
     careful_binomial: Callable[[Array, Array, Array], Jet] | None = None
+    # What exp(coefficient) is, if it has a meaning.
     ratio: str | None = None
+    # About how far a logit moves for one unit of this predictor.
     logits_per_unit: float = 1.0
 
     @property
@@ -63,9 +55,7 @@ class Link:
 
 
 def _weigh(successes: Array, log_p: Jet, failures: Array, log_q: Jet) -> Jet:
-    value, score, curvature = (
-        successes * success + failures * failure for success, failure in zip(log_p, log_q, strict=True)
-    )
+    value, score, curvature = (successes * p + failures * q for p, q in zip(log_p, log_q, strict=True))
     return value, score, -curvature
 
 

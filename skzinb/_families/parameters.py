@@ -1,7 +1,5 @@
 """The parameters of a model, and where each one's numbers stand in a vector."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -57,39 +55,26 @@ class SinhSquared(Coordinate):
 
 @dataclass(frozen=True)
 class Parameter:
-    """One argument of a likelihood. With a design it is a linear predictor, and without one a constant.
+    """One argument of a likelihood. With a design it is a linear predictor, and without one a constant."""
 
-    Attributes
-    ----------
-    name : str
-        ``"mean"``, ``"zero"``, ``"dispersion"`` or another, under which a ``Layout`` finds it.
-    link : Link
-        Takes its natural value to its predictor.
-    symbol : str
-        How tables and messages write it.
-    quantity : str
-        What it is, in the words of a plot's axis, with ``{}`` for the response.
-    ratio : str or None
-        What exp(coefficient) is, if it has a meaning.
-    start : float
-        The natural value from which a constant starts.
-    boundary, undetermined : str
-        What to tell the user if its estimate is 0, and if the data leave it open.
-    latent : bool
-        Whether it is the probability of a class that is not observed, which can give the likelihood several maxima.
-    exposure : int
-        The multiple of a log exposure that its predictor gets.
-    """
-
+    # ``"mean"``, ``"zero"``, ``"dispersion"`` or another, under which a ``Layout`` finds it.
     name: str
+    # Takes its natural value to its predictor.
     link: Link = LINKS["log"]
+    # How tables and messages write it.
     symbol: str = "mu"
+    # What it is, in the words of a plot's axis, with ``{}`` for the response.
     quantity: str = "mean {}"
+    # What exp(coefficient) is, if it has a meaning.
     ratio: str | None = None
+    # The natural value from which a constant starts.
     start: float = 0.25
+    # What to tell the user if its estimate is 0, and if the data leave it open.
     boundary: str = ""
     undetermined: str = "The data do not determine the dispersion. Try a simpler model."
+    # Whether it is the probability of a class that is not observed, which can give the likelihood several maxima.
     latent: bool = False
+    # The multiple of a log exposure that its predictor gets.
     exposure: int = 0
     coordinate: Coordinate = SinhSquared()  # noqa: RUF009
 
@@ -117,15 +102,10 @@ RANDOM_SD = Parameter(
 
 @dataclass(frozen=True)
 class Layout:
-    """The place of each parameter in a vector: the coefficients of the parts, and then one number for each constant.
-
-    Attributes
-    ----------
-    widths : tuple of int
-        The columns of each part. The parts are the first parameters, and the others are constants.
-    """
+    """The place of each parameter in a vector: the coefficients of the parts, and then one number for each constant."""
 
     parameters: tuple[Parameter, ...]
+    # The columns of each part. The parts are the first parameters, and the others are constants.
     widths: tuple[int, ...]
 
     @cached_property

@@ -8,21 +8,14 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Support:
-    """The values that y can take.
-
-    Attributes
-    ----------
-    lowest : float
-        The limit of a mean from below.
-    bounded : bool
-        Whether the trials limit y from above.
-    cure : str
-        What to do about fractions.
-    """
+    """The values that y can take."""
 
     discrete: bool
+    # The limit of a mean from below.
     lowest: float
+    # Whether the trials limit y from above.
     bounded: bool = False
+    # What to do about fractions.
     cure: str = ""
 
 
@@ -34,21 +27,14 @@ REAL = Support(False, -np.inf)
 
 @dataclass(frozen=True)
 class Scale:
-    """The factor φ on a family's variance. If it is estimated, that happens after the fit, as in R.
-
-    Attributes
-    ----------
-    has_likelihood : bool
-        Whether a distribution goes with any φ.
-    in_units_of_y : bool
-        Whether φ has units, so that the solver's objective has them too.
-    is_residual_variance : bool
-        Whether the deviance is a sum of squares, so that R² and F have a meaning.
-    """
+    """The factor φ on a family's variance. If it is estimated, that happens after the fit, as in R."""
 
     estimated: bool
+    # Whether a distribution goes with any φ.
     has_likelihood: bool = True
+    # Whether φ has units, so that the solver's objective has them too.
     in_units_of_y: bool = False
+    # Whether the deviance is a sum of squares, so that R² and F have a meaning.
     is_residual_variance: bool = False
 
     def estimate(self, pearson_scale: Any) -> Any:

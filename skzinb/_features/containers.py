@@ -135,9 +135,8 @@ def as_series(values: Any) -> Any:
 def _encode(column: Any) -> Labels:
     """Return a column of text as codes, -1 where it is missing, and its levels: an enum's own, or sorted."""
     text = column.cast(nw.String)
-    present = (
-        column.dtype.categories if isinstance(column.dtype, nw.Enum) else sorted(text.drop_nulls().unique().to_list())
-    )
+    is_enum = isinstance(column.dtype, nw.Enum)
+    present = column.dtype.categories if is_enum else sorted(text.drop_nulls().unique().to_list())
     if not (levels := list(present)):
         return Labels(np.full(len(column), -1), levels)
     codes = text.fill_null(levels[0]).replace_strict(levels, range(len(levels)), return_dtype=nw.Int32).to_numpy()

@@ -1,7 +1,5 @@
 """Evaluate the Python inside a formula. It sees the table's columns and the functions below, nothing else."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import re

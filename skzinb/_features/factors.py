@@ -1,7 +1,5 @@
 """The learned factors of a term: numbers, categories, polynomials and splines."""
 
-from __future__ import annotations
-
 import ast
 from dataclasses import dataclass
 from functools import lru_cache
@@ -81,24 +79,18 @@ class Spline(Number):
         band = basis_band(self.node, table, scalings, self.basis)
         assert band.layout.mixing is not None
         # The functions sum to 1, so centring them only mixes them.
-        return Band(
-            band.first, band.values, BandLayout(1, band.layout.size, mixing=band.layout.mixing[:, :-1] - self.means)
-        )
+        centred = band.layout.mixing[:, :-1] - self.means
+        return Band(band.first, band.values, BandLayout(1, band.layout.size, mixing=centred))
 
 
 @dataclass(frozen=True, eq=False)
 class Category:
-    """A column of labels. Its first level is the reference.
-
-    Attributes
-    ----------
-    shares : tuple of float or None
-        Each level's share of the training rows, if an unknown level is to get their average.
-    """
+    """A column of labels. Its first level is the reference."""
 
     name: str
     node: ast.expr
     levels: tuple[Any, ...]
+    # Each level's share of the training rows, if an unknown level is to get their average.
     shares: tuple[float, ...] | None = None
 
     def codes(self, table: Table, scalings: Scalings) -> Array:
@@ -238,17 +230,15 @@ class FactorLearner:
         kind = "number" if name is None else self.sample.table.kind(name)
         levels = self.sample.levels(inner, self.scalings)
         levels = levels if kind == "category" else sort_levels(levels)
-        check_levels(
-            name or text, levels, max(self.sample.n, self.sample.n_rows), kind=kind, declared=inner is not node
-        )
+        n_rows = max(self.sample.n, self.sample.n_rows)
+        check_levels(name or text, levels, n_rows, kind=kind, declared=inner is not node)
         if isinstance(node, ast.Call) and inner is not node and (reference := _reference(text, node)) is not None:
             if reference not in levels:
                 raise ValueError(f"{text} has no level {reference!r}. {suggestion(reference, levels)}")
             levels.insert(0, levels.pop(levels.index(reference)))
         if self.handle_unknown == "average":
-            return Category(
-                text, inner, tuple(levels), tuple(self.sample.level_shares(inner, self.scalings, levels).tolist())
-            )
+            shares = self.sample.level_shares(inner, self.scalings, levels)
+            return Category(text, inner, tuple(levels), tuple(shares.tolist()))
         return _category(text, inner, tuple(levels), repr(levels))
 
 

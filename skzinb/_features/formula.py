@@ -1,7 +1,5 @@
 """Split a formula into terms, and tell users of R how we spell what they wrote."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Sequence
@@ -40,11 +38,7 @@ def split_offsets(terms: Terms) -> tuple[Terms, tuple[ast.expr, ...]]:
     """Return the terms that have columns, and the argument of each offset()."""
     kept, offsets = [], []
     for term in terms:
-        calls = [
-            factor.node
-            for factor in term
-            if isinstance(factor.node, ast.Call) and function_name(factor.node) == "offset"
-        ]
+        calls = [node for _, node in term if isinstance(node, ast.Call) and function_name(node) == "offset"]
         if not calls:
             kept.append(term)
         elif len(term) > 1 or len(calls[0].args) != 1 or calls[0].keywords:

@@ -54,6 +54,10 @@ class Piece(WithoutCaches):
         return prod(map(_size, self.factors, self.skips))
 
     @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+    @property
     def names(self) -> list[str]:
         return [":".join(parts[::-1]) or INTERCEPT for parts in product(*self.labels[::-1])]
 
@@ -85,7 +89,7 @@ class Piece(WithoutCaches):
     def store(self, table: Table, scalings: Scalings) -> Store:
         """Return the columns for a table's rows, without the zeros of categories and of a lone spline."""
         layout, values, curve = self._layout, None, None
-        cell, blend = _cells([one for one in self.factors if isinstance(one, Category)], table, scalings)
+        cell, blend = _cells([f for f in self.factors if isinstance(f, Category)], table, scalings)
         layout = layout if blend is None else replace(layout, blend=blend)
         for factor in self.factors:
             if isinstance(factor, Category):
@@ -95,11 +99,9 @@ class Piece(WithoutCaches):
                 columns: Any = curve.values
             else:
                 columns = factor.values(table, scalings)
-            values = (
-                columns
-                if values is None
-                else (columns[:, None] * values).reshape(len(columns) * len(values), table.n_rows)
-            )
+            if values is not None:
+                columns = (columns[:, None] * values).reshape(len(columns) * len(values), table.n_rows)
+            values = columns
         if curve is not None:
             first = curve.first if cell is None else curve.first + curve.layout.size * cell
             return Band(first, values, replace(layout, size=curve.layout.size, mixing=curve.layout.mixing))
@@ -111,10 +113,7 @@ class Piece(WithoutCaches):
 def _cells(categories: list[Category], table: Table, scalings: Scalings) -> tuple[Array | None, Any]:
     """Return each row's combination of levels and, if some have an unknown level, the ``blend`` for it."""
     codes, cell, stride = [category.codes(table, scalings) for category in categories], None, 1
-    unknown = [
-        category.shares is not None and found.min(initial=0) < 0
-        for category, found in zip(categories, codes, strict=True)
-    ]
+    unknown = [found.min(initial=0) < 0 for found in codes]
     blend = sparse.eye_array(1) if any(unknown) else None
     for category, found, extra in zip(categories, codes, unknown, strict=True):
         count = len(category.levels)
@@ -133,19 +132,13 @@ def _size(factor: Factor, skip: int = 0) -> int:
 
 @dataclass(frozen=True, eq=False)
 class ModelMatrix(WithoutCaches):
-    """A formula with all that it learned from the training rows. This is the one path to a design.
+    """A formula with all that it learned from the training rows. This is the one path to a design."""
 
-    Attributes
-    ----------
-    outline : tuple
-        The name, the factors and the columns of each term.
-    offsets : tuple of ast.expr
-        The arguments of its offset() terms, which have no columns.
-    """
-
+    # The name, the factors and the columns of each term.
     outline: tuple[tuple[str, tuple[Factor, ...], slice], ...]
     pieces: tuple[Piece, ...]
     scalings: Scalings
+    # The arguments of its offset() terms, which have no columns.
     offsets: tuple[ast.expr, ...] = ()
 
     @classmethod
@@ -202,7 +195,7 @@ class ModelMatrix(WithoutCaches):
 
     @cached_property
     def penalties(self) -> list[QuadraticPenalty]:
-        return [one for term in self.terms for one in term.penalties if isinstance(one, QuadraticPenalty)]
+        return [penalty for term in self.terms for penalty in term.penalties if isinstance(penalty, QuadraticPenalty)]
 
     @cached_property
     def plain_columns(self) -> tuple[str, ...]:
@@ -223,7 +216,7 @@ class ModelMatrix(WithoutCaches):
         for store in table.stores(self.plain_columns, checked=checked):
             stores.append((store, as_slice(places[start : start + store.shape[0]])))
             start += store.shape[0]
-        stores += [(one.store(table, self.scalings), slice(one.start, one.start + one.width)) for one in others]
+        stores += [(piece.store(table, self.scalings), piece.columns) for piece in others]
         return Design(stores, self.width)
 
 

@@ -1,7 +1,5 @@
 """The distributions of columns, which is all that learning levels and knots needs."""
 
-from __future__ import annotations
-
 import ast
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Place knots, let scikit-learn make the B-spline basis on them, evaluate it as a band, and build its penalty."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import factorial, frexp
@@ -51,14 +49,9 @@ SMOOTH_DEFAULTS = SplineOptions(n_knots=8, knots="uniform")
 
 @dataclass(frozen=True)
 class Basis:
-    """The B-splines that a SplineTransformer has learned, whose functions sum to 1.
+    """The B-splines that a SplineTransformer has learned, whose functions sum to 1."""
 
-    Attributes
-    ----------
-    extended_knots : tuple of float
-        The knots, with ``degree`` more at each end.
-    """
-
+    # The knots, with ``degree`` more at each end.
     extended_knots: tuple[float, ...]
     degree: int
     extrapolation: str
@@ -107,21 +100,15 @@ class Basis:
 
 
 class _Polynomials(NamedTuple):
-    """A basis in pieces: one below the knots, and one from each knot on.
-
-    Attributes
-    ----------
-    first : ndarray of int
-        The first function that is not 0 in each piece.
-    coefficients : ndarray of shape (degree + 1, degree + 1, pieces)
-        For each power of the distance from a piece's start, the highest first, and each such function.
-    scale : float
-        What multiplies that distance, so that no unit can make a power overflow.
-    """
+    """A basis in pieces: one below the knots, and one from each knot on."""
 
     starts: Array
+    # The first function that is not 0 in each piece.
     first: Array
+    # For each power of the distance from a piece's start, the highest first, and each such function. Shape (degree + 1,
+    # degree + 1, pieces).
     coefficients: Array
+    # What multiplies that distance, so that no unit can make a power overflow.
     scale: float
     layout: BandLayout
 
@@ -136,13 +123,8 @@ def _polynomials(basis: Basis) -> _Polynomials:
     coefficients = np.ascontiguousarray(taylor[:, pieces, first + np.arange(degree + 1)[:, None]])
     coefficients[: degree - (basis.extrapolation == "linear"), :, :: len(starts) - 1] = 0
     # A periodic basis's last functions are its first ones again.
-    return _Polynomials(
-        starts,
-        first,
-        coefficients,
-        scale,
-        BandLayout(1, count, mixing=np.eye(basis.size)[np.arange(count) % basis.size]),
-    )
+    layout = BandLayout(1, count, mixing=np.eye(basis.size)[np.arange(count) % basis.size])
+    return _Polynomials(starts, first, coefficients, scale, layout)
 
 
 def place_knots(
@@ -190,17 +172,15 @@ def place_knots(
         raise ValueError(f"{name} has nothing to smooth with so few knots. Raise n_knots.")
     if periodic and len(knots) <= options.degree + 1:
         raise ValueError(f"{name} is cyclic and needs at least {options.degree + 2} distinct knots. Raise n_knots.")
-    return _learn_basis(
-        tuple(map(float, knots)), int(options.degree), "periodic" if periodic else options.extrapolation
-    )
+    extrapolation = "periodic" if periodic else options.extrapolation
+    return _learn_basis(tuple(map(float, knots)), int(options.degree), extrapolation)
 
 
 @lru_cache(maxsize=256)
 def _learn_basis(knots: tuple[float, ...], degree: int, extrapolation: str) -> Basis:
     positions = np.array(knots)[:, None]
-    (functions,) = (
-        SplineTransformer(knots=positions, degree=degree, extrapolation=extrapolation).fit(positions).bsplines_
-    )
+    transformer = SplineTransformer(knots=positions, degree=degree, extrapolation=extrapolation)
+    (functions,) = transformer.fit(positions).bsplines_
     return Basis(tuple(functions.t.tolist()), functions.k, extrapolation)
 
 

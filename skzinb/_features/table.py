@@ -52,9 +52,8 @@ def _all_finite(columns: Array) -> bool:
     def total(rows: slice) -> float:
         return Dense(columns[:, rows]).dot(ones).sum()
 
-    return isfinite(
-        sum(thread_map(total, row_slices(n_rows, 4 * thresholds.CACHE_CELLS // width + 1), thresholds.THREADED_PIECES))
-    )
+    pieces = row_slices(n_rows, 4 * thresholds.CACHE_CELLS // width + 1)
+    return isfinite(sum(thread_map(total, pieces, thresholds.THREADED_PIECES)))
 
 
 class Table:

@@ -1,7 +1,5 @@
 """Read what is passed beside X, and remember which columns X had."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -77,9 +75,8 @@ def read_frequency(sample_weight: Any, table: Table) -> Array | None:
         return None
     scalar = isinstance(sample_weight, int | float)
     values = read_vector(np.full(table.n_rows, sample_weight) if scalar else sample_weight, "sample_weight", table)
-    refuse_rows(
-        values < 0, describe(sample_weight, "sample_weight"), "is negative", "Weights must be 0 or more.", values
-    )
+    subject = describe(sample_weight, "sample_weight")
+    refuse_rows(values < 0, subject, "is negative", "Weights must be 0 or more.", values)
     return values
 
 

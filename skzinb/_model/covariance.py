@@ -1,7 +1,5 @@
 """The covariance of a fit's parameters, and the one that trusts the model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +9,7 @@ from scipy import special
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.information import Information
-from skzinb._solver.problem.problem import Coordinates
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Coordinates, Fit
 
 # scipy's t distribution is the normal one long before this many degrees of freedom, and fails at infinity.
 _NORMAL_DF = 1e10
@@ -36,16 +33,12 @@ class Covariance:
 
     It is kept in well-conditioned coordinates, since the variance of a prediction from a year and
     its square would lose its digits in the user's.
-
-    Attributes
-    ----------
-    df : float
-        Degrees of freedom of the t reference distribution; infinite for the normal.
     """
 
     inner: Information
     coordinates: Coordinates
     kind: str = "model"
+    # Degrees of freedom of the t reference distribution; infinite for the normal.
     df: Any = np.inf
     description: str = "model-based"
 

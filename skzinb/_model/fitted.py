@@ -21,15 +21,13 @@ from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._model.prediction import Prediction, warn_of_doubts
 from skzinb._model.reading import Observations, Reader, fingerprint, observe, same_fingerprint
 from skzinb._model.scoring import mean_deviance, mean_loglik
-from skzinb._solver.likelihood.rows import Block, LocalRows
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Block, Fit, LocalRows
 
 
 def parameter_labels(layout: Layout, reader: Reader) -> tuple[list[str], list[str]]:
     """Return the part and the name of each parameter. Tables list the constants under "dispersion"."""
-    rows = [
-        (part.name, name) for part, matrix in zip(layout.parts, reader.matrices, strict=True) for name in matrix.names
-    ]
+    parts = zip(layout.parts, reader.matrices, strict=True)
+    rows = [(part.name, name) for part, matrix in parts for name in matrix.names]
     group = reader.roles.random_intercept
     rows += [("dispersion", constant.symbol.format(group=group)) for constant in layout.constants.values()]
     return [part for part, _ in rows], [name for _, name in rows]
@@ -37,20 +35,14 @@ def parameter_labels(layout: Layout, reader: Reader) -> tuple[list[str], list[st
 
 @dataclass(frozen=True, eq=False)
 class FittedModel(WithoutCaches):
-    """A fit, or a stack of fits on one design, with its covariance and all that it learned about the columns.
-
-    Attributes
-    ----------
-    fingerprints : tuple of ndarray
-        Those of the training rows.
-    response : str
-        The name of y.
-    """
+    """A fit, or a stack of fits on one design, with its covariance and all that it learned about the columns."""
 
     reader: Reader
     fit: Fit
     covariance: Covariance
+    # Those of the training rows.
     fingerprints: tuple[Array, ...] = ()
+    # The name of y.
     response: str = "y"
 
     @property
@@ -75,11 +67,8 @@ class FittedModel(WithoutCaches):
     def terms(self) -> list[tuple[str, Term, slice]]:
         """Each term with its part and its place among all the parameters."""
         layout = self.fit.layout
-        return [
-            (part.name, term, shifted(term.columns, layout[part.name].start))
-            for part, terms in zip(layout.parts, self.reader.terms, strict=True)
-            for term in terms
-        ]
+        parts = zip(layout.parts, layout.spans, self.reader.terms, strict=True)
+        return [(part.name, term, shifted(term.columns, span.start)) for part, span, terms in parts for term in terms]
 
     @property
     def estimates(self) -> Array:

@@ -15,8 +15,7 @@ from skzinb._families import MEAN
 from skzinb._families.discrete import MixedDistribution, log_probability
 from skzinb._families.support import COUNTS, REAL
 from skzinb._model.covariance import Covariance, model_covariance
-from skzinb._solver.likelihood.rows import Block
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Block, Fit
 from skzinb.exceptions import ExtrapolationWarning, _warn
 
 # A predictor is held to its fitted range if it is this far outside, and its standard error this large.
@@ -90,26 +89,18 @@ def _hold(fit: Fit, member: int, part: int, design: Design, eta: Array, low: flo
 
 @dataclass(eq=False)
 class Prediction:
-    """What a fit says about some rows. For a stack of fits, each quantity has a leading axis.
-
-    Attributes
-    ----------
-    eta : list of ndarray
-        The parts' linear predictors, with the effects of known groups.
-    params : ndarray
-        The parameters, of which only the constants are read.
-    doubtful, at_limit : ndarray of bool
-        The rows that the data do not determine, and those among them that rest on a diverging coefficient.
-    new_group : ndarray of bool
-        The rows whose random intercept is averaged over.
-    """
+    """What a fit says about some rows. For a stack of fits, each quantity has a leading axis."""
 
     fit: Fit
     block: Block
+    # The parts' linear predictors, with the effects of known groups.
     eta: list[Array]
+    # The parameters, of which only the constants are read.
     params: Array
+    # The rows that the data do not determine, and those among them that rest on a diverging coefficient.
     doubtful: Array
     at_limit: Array
+    # The rows whose random intercept is averaged over.
     new_group: Array
 
     @classmethod
@@ -122,9 +113,8 @@ class Prediction:
             effects, known = fit.effects[block.groups], block.groups >= 0
             eta[MEAN] += known * (effects if block.random is None else np.vecdot(block.random.T, effects))
             new_group &= ~known
-        return cls(
-            fit, block, [one if params.ndim > 1 else one[0] for one in eta], params, doubtful, at_limit, new_group
-        )
+        eta = eta if params.ndim > 1 else [stack[0] for stack in eta]
+        return cls(fit, block, eta, params, doubtful, at_limit, new_group)
 
     @property
     def predictors(self) -> list[Array]:

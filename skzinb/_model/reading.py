@@ -18,7 +18,7 @@ from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.values import recode, refuse_rows
 from skzinb._features.vectors import describe, read_frequency, read_vector
-from skzinb._solver.likelihood.rows import Block
+from skzinb._solver import Block
 
 _TINY = np.finfo(float).tiny
 
@@ -59,20 +59,14 @@ class Roles:
 
 @dataclass(frozen=True)
 class Observations:
-    """The rows that carry information, checked.
-
-    Attributes
-    ----------
-    keep : ndarray of bool or None
-        Which rows of X they are; None if all.
-    fractional : int
-        How many values of y are not whole numbers.
-    """
+    """The rows that carry information, checked."""
 
     table: Table
     y: Array
     frequency: Array | None
+    # Which rows of X they are; None if all.
     keep: Array | None
+    # How many values of y are not whole numbers.
     fractional: int
 
 
@@ -92,12 +86,8 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
             keep &= amounts > 0
     if (exposure := roles.amounts("exposure", table)) is not None:
         cure = "No exposure can give no events: correct those rows or drop them."
-        refuse_rows(
-            keep & (exposure == 0) & (values != 0),
-            f"The exposure {roles.exposure!r}",
-            f"is 0 while {subject} is not",
-            cure,
-        )
+        bad = keep & (exposure == 0) & (values != 0)
+        refuse_rows(bad, f"The exposure {roles.exposure!r}", f"is 0 while {subject} is not", cure)
         keep &= exposure > 0
     if keep is True or keep.all():
         keep = None
@@ -113,25 +103,17 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """All that is needed to turn a table into the solver's rows.
-
-    Attributes
-    ----------
-    levels : dict
-        The labels of the random intercept's groups and, while fitting, of clusters and strata.
-    weight_unit : float
-        What divides the prior weights: a survey's are scaled to average 1.
-    exposures : tuple of int
-        The multiple of the log exposure that is added to each part.
-    weights_are_precisions : bool
-        Whether the prior weights divide an estimated scale, and so belong to a row's distribution.
-    """
+    """All that is needed to turn a table into the solver's rows."""
 
     roles: Roles
     matrices: tuple[ModelMatrix, ...]
+    # The labels of the random intercept's groups and, while fitting, of clusters and strata.
     levels: dict[str, list[Any]]
+    # What divides the prior weights: a survey's are scaled to average 1.
     weight_unit: float = 1.0
+    # The multiple of the log exposure that is added to each part.
     exposures: tuple[int, ...] = (1,)
+    # Whether the prior weights divide an estimated scale, and so belong to a row's distribution.
     weights_are_precisions: bool = False
 
     @property
@@ -200,15 +182,8 @@ class Reader:
             # Surveys number their clusters anew in each stratum.
             clusters = strata * len(self.levels["cluster"]) + clusters
         weights = seen.frequency if weights is None else weights
-        return self.new_rows(
-            seen.table,
-            seen.y,
-            checked=checked,
-            weights=weights,
-            frequency=seen.frequency,
-            clusters=clusters,
-            strata=strata,
-        )
+        row_data = {"weights": weights, "frequency": seen.frequency, "clusters": clusters, "strata": strata}
+        return self.new_rows(seen.table, seen.y, checked=checked, **row_data)
 
 
 def sorted_by_group(block: Block, roles: Roles) -> Block:
@@ -231,11 +206,8 @@ def fingerprint(block: Block) -> Array:
     y = block.y[0]
     probes = np.ones((2, len(y)))
     np.divide(y, 1 + np.abs(y), out=probes[1])
-    sums = [
-        np.dot(probes, values)
-        for values in (probes[0], y, probes[1], *block.offsets, block.trials)
-        if values is not None
-    ]
+    columns = probes[0], y, probes[1], *block.offsets, block.trials
+    sums = [np.dot(probes, values) for values in columns if values is not None]
     return np.concatenate([sums, *(design.transpose_dot(probes).T for design in block.designs)])
 
 

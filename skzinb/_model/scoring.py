@@ -9,10 +9,7 @@ import numpy as np
 
 from skzinb._core import Array, for_problems
 from skzinb._model.prediction import Prediction
-from skzinb._solver.likelihood.quadrature import integrated_loglik
-from skzinb._solver.likelihood.rows import Block, Rows
-from skzinb._solver.problem.statistics import comparable_null_deviance
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Block, Fit, Rows, comparable_null_deviance, integrated_loglik
 
 # Evaluates a quantity of the prediction for each of a block's rows.
 RowWise = Callable[[Callable[[Prediction], Any]], Array]
@@ -51,6 +48,7 @@ def mean_loglik(fit: Fit, block: Block, row_wise: RowWise) -> Array:
     prediction, totals = Prediction.of(fit, replace(block, groups=None)), []
     for i, sd in enumerate(np.ravel(prediction.params[..., fit.layout["random"]])):
         repeats = None if block.repeats is None else for_problems(block.repeats, [i])
-        rows, eta = replace(block, y=for_problems(block.y, [i]), repeats=repeats), prediction.predictors
-        totals.append(integrated_loglik(fit.family, rows, [np.atleast_2d(one)[[i]] for one in eta], sd, fit.n_nodes))
+        rows = replace(block, y=for_problems(block.y, [i]), repeats=repeats)
+        eta = [np.atleast_2d(predictor)[[i]] for predictor in prediction.predictors]
+        totals.append(integrated_loglik(fit.family, rows, eta, sd, fit.n_nodes))
     return np.array(totals) / block.total(np.ones((1, block.n_rows)))

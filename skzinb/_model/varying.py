@@ -1,7 +1,5 @@
 """The record of a varying-coefficient model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,30 +8,22 @@ from skzinb._features.sample import Sample
 from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Observations
 from skzinb._model.varying_reading import VaryingReader
-from skzinb._solver.selection.candidates import Components, gaussian_loglik
+from skzinb._solver import Components, gaussian_loglik
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VaryingModel(FittedModel):
-    """A Gaussian fit whose terms SCAD selected, with the covariance of its random effects.
-
-    Attributes
-    ----------
-    components : Components
-        The variance components, on the columns of W times ``whitener``, which are orthonormal.
-    method : str
-        How they were found.
-    strength : float
-        The λ that was used.
-    path : ndarray
-        For each λ that was tried, a row with that λ, the criterion and each term's root mean square.
-    """
+    """A Gaussian fit whose terms SCAD selected, with the covariance of its random effects."""
 
     reader: VaryingReader
+    # The variance components, on the columns of W times ``whitener``, which are orthonormal.
     components: Components
     whitener: Array
+    # How they were found.
     method: str
+    # The λ that was used.
     strength: float
+    # For each λ that was tried, a row with that λ, the criterion and each term's root mean square.
     path: Array
 
     @property

@@ -1,7 +1,5 @@
 """The columns of a varying-coefficient model."""
 
-from __future__ import annotations
-
 import ast
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,8 +18,7 @@ from skzinb._features.splines import Basis, SplineOptions, place_knots
 from skzinb._features.table import Table
 from skzinb._features.values import recode
 from skzinb._model.reading import Reader
-from skzinb._solver.likelihood.rows import Block
-from skzinb._solver.selection.mixed import Subjects
+from skzinb._solver import Block, Subjects
 
 _KNOT_COUNTS = (2, 3, 4, 6, 10, 15, 22, 30)
 
@@ -54,9 +51,8 @@ class VaryingReader(Reader):
     def terms(self) -> list[tuple[Term, ...]]:
         """The baseline, which may have no columns, and then a term for each column that SCAD may drop."""
         has_curve = self.varying.has_intercept
-        out = [
-            Term(INTERCEPT, slice(0, self.basis.size if has_curve else int(self.linear.has_intercept)), (), has_curve)
-        ]
+        baseline = slice(0, self.basis.size if has_curve else int(self.linear.has_intercept))
+        out = [Term(INTERCEPT, baseline, is_curve=has_curve)]
         for matrix, width, is_curve in ((self.linear, 1, False), (self.varying, self.basis.size, True)):
             for name in matrix.names[matrix.has_intercept :]:
                 start = out[-1].columns.stop

@@ -1,7 +1,5 @@
 """The bootstrap covariance."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,10 +12,7 @@ from skzinb._core.information import DenseInformation
 from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._report.sampling import Resampler, in_batches, unit_codes
 from skzinb._report.sandwich import prior_share
-from skzinb._solver.problem.conditioning import kept_columns
-from skzinb._solver.problem.problem import Problem, Settings
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.refitting.refit import refit, restack
+from skzinb._solver import Fit, Problem, Settings, kept_columns, refit, restack
 from skzinb.exceptions import ResamplingWarning, _warn
 
 # A resample has no estimate of a coefficient whose standard error is this many times the fit's.
@@ -26,7 +21,7 @@ _LOST = 100
 
 def open_parameters(refits: Fit, fit: Fit) -> Array:
     """Say which parameters a resample leaves without an estimate, with shape (resamples, p)."""
-    fitted, refitted = (Covariance(one.bread, fit.coordinates).std_errors() for one in (fit, refits))
+    fitted, refitted = (Covariance(bread, fit.coordinates).std_errors() for bread in (fit.bread, refits.bread))
     lost = ~(refitted < _LOST * fitted)
     lost[:, fit.layout.scalars] = False
     return lost & fit.estimable | ~refits.converged[:, None]
@@ -58,9 +53,8 @@ def bootstrap_covariance(
     block = problem.rows.local("the bootstrap").whole
     units = unit_codes(block)
     # Strata often hold two or three clusters, where drawing as many again would halve the variance.
-    draws, lost = bootstrap_draws(
-        problem, fit, n_resamples, random_state, n_jobs, survey=units is not None and block.strata is not None
-    )
+    survey = units is not None and block.strata is not None
+    draws, lost = bootstrap_draws(problem, fit, n_resamples, random_state, n_jobs, survey=survey)
     if affected := np.count_nonzero(lost.any(axis=1)):
         _warn(
             f"In {affected} of {n_resamples} bootstrap resamples a coefficient had no finite estimate, as when a level "

@@ -1,7 +1,5 @@
 """Say in plain words what is unusual about a fit, and what to do."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from skzinb._core import Array
@@ -9,7 +7,7 @@ from skzinb._core.options import listing
 from skzinb._families.support import COUNTS
 from skzinb._features.model_matrix import INTERCEPT, ModelMatrix
 from skzinb._model.fitted import FittedModel
-from skzinb._solver.record.fit import Fit
+from skzinb._solver import Fit
 
 NOT_CONVERGED = (
     "The solver did not reach a verified maximum, so the estimates may be wrong. Raise max_iter, simplify the model, "
@@ -22,11 +20,8 @@ def _terms(matrix: ModelMatrix, moved: Array) -> str:
     names = []
     for term in matrix.terms:
         columns = np.flatnonzero(moved[term.columns]) + term.columns.start
-        names += (
-            [matrix.names[j] for j in columns]
-            if len(columns) <= 2 and not term.is_curve
-            else [term.name] * bool(len(columns))
-        )
+        few = len(columns) <= 2 and not term.is_curve
+        names += [matrix.names[j] for j in columns] if few else [term.name] * bool(len(columns))
     return listing([name for name in names if name != INTERCEPT] or names, 20)
 
 
@@ -74,9 +69,8 @@ def stabilisation_note(fit: Fit) -> list[str]:
     """Return the line that says what any prior did."""
     if not fit.priors:
         return []
-    parts = " and the ".join(
-        f"{fit.layout.parts[prior.part].name} part (sd {prior.sd.item():.2g})" for prior in fit.priors
-    )
+    each = (f"{fit.layout.parts[prior.part].name} part (sd {prior.sd.item():.2g})" for prior in fit.priors)
+    parts = " and the ".join(each)
     reason = "prior='weak' asks for one" if fit.settings.prior == "weak" else "the data alone do not determine the fit"
     return [f"Stabilized by a weak prior on the {parts}, because {reason}; prior=None gives maximum likelihood."]
 

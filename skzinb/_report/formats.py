@@ -1,7 +1,5 @@
 """Render tables of plain strings as text, HTML, Markdown and LaTeX. Users' text stays text in each."""
 
-from __future__ import annotations
-
 import html
 import re
 import textwrap
@@ -75,11 +73,8 @@ class Report(ABC):
 
         def row(cells: list[str], tag: str) -> str:
             styles = [' style="text-align:left"'] + [' style="text-align:right"'] * (len(cells) - 1)
-            return (
-                "<tr>"
-                + "".join(f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(cells, styles, strict=True))
-                + "</tr>"
-            )
+            inner = "".join(f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(cells, styles, strict=True))
+            return f"<tr>{inner}</tr>"
 
         title, sections, notes = self._page()
         tables = [

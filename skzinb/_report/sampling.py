@@ -15,7 +15,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from skzinb._core import Array, thresholds
 from skzinb._core.options import check_whole
 from skzinb._core.threads import numerics, thread_map
-from skzinb._solver.likelihood.rows import Block
+from skzinb._solver import Block
 
 T = TypeVar("T")
 
@@ -36,23 +36,15 @@ def check_repeats(frequency: Array) -> None:
 
 @dataclass(frozen=True)
 class Resampler:
-    """Draws units with replacement within strata, and counts how often each row came up.
+    """Draws units with replacement within strata, and counts how often each row came up."""
 
-    Attributes
-    ----------
-    units : ndarray or None
-        Each row's unit.
-    members : list of ndarray
-        The units of each stratum.
-    frequency : ndarray or None
-        How many observations each unit stands for.
-    survey : bool
-        Whether to draw one unit fewer and scale up (Rao and Wu), which is unbiased with two a stratum.
-    """
-
+    # Each row's unit.
     units: Array | None
+    # The units of each stratum.
     members: list[Array]
+    # How many observations each unit stands for.
     frequency: Array | None
+    # Whether to draw one unit fewer and scale up (Rao and Wu), which is unbiased with two a stratum.
     survey: bool
 
     @classmethod

@@ -1,7 +1,5 @@
 """The sandwich covariances, written once on the information and the rows' scores."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
@@ -11,11 +9,7 @@ from skzinb._core.design import Design
 from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._report.sampling import unit_codes
-from skzinb._solver.likelihood.rows import Block
-from skzinb._solver.problem.prior import log_priors
-from skzinb._solver.problem.problem import Problem
-from skzinb._solver.record.fit import Fit
-from skzinb._solver.record.scores import RowScores, expected_bread
+from skzinb._solver import Block, Fit, Problem, RowScores, expected_bread, log_priors
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3", "cluster", "survey")
 COV_TYPES = ("model", "quasi", *SANDWICHES, "bootstrap")

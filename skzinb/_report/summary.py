@@ -1,7 +1,5 @@
 """The summary of one model, and several side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress, groupby
@@ -57,9 +55,8 @@ def coefficient_table(
         columns[[0, 4, 5]] = np.exp(columns[[0, 4, 5]])
         columns[1] *= columns[0]
     if "dispersion" in parts:
-        dispersions = np.array(
-            [estimates, errors, *np.full((2, len(parts)), np.nan), *estimates * np.exp(reach / estimates)]
-        )
+        no_test = np.full((2, len(parts)), np.nan)
+        dispersions = np.array([estimates, errors, *no_test, *estimates * np.exp(reach / estimates)])
         np.copyto(columns, dispersions, where=np.array([part == "dispersion" for part in parts]))
     return pd.DataFrame({"part": parts, "term": terms} | dict(zip(_NUMBER_COLUMNS, columns, strict=True)))
 
@@ -138,12 +135,10 @@ class Summary(Report):
                 [term, part, _figure("df", df), number(statistic), p_value(p)]
                 for part, term, df, statistic, p in self.curve_tests
             ]
-            sections.append(
-                Section(["Curves", "part", "df", "F" if self.statistic_name == "t" else "chi2", "p"], cells)
-            )
-        figures = [
-            [_STATISTIC_LABELS[key], _figure(key, value)] for key, value in self.statistics.items() if value == value
-        ]
+            statistic_name = "F" if self.statistic_name == "t" else "chi2"
+            sections.append(Section(["Curves", "part", "df", statistic_name, "p"], cells))
+        known = {key: value for key, value in self.statistics.items() if not isnan(value)}
+        figures = [[_STATISTIC_LABELS[key], _figure(key, value)] for key, value in known.items()]
         return Page(self.title, [*sections, Section(["Fit", ""], figures)], self.notes)
 
 
@@ -179,10 +174,8 @@ class SideBySide(Report):
         for part, terms in cells.items():
             if terms:
                 rows.append(["Fit" if part == "fit" else _heading(part), *[""] * len(self.summaries)])
-                rows += [
-                    [f"  {term}", *(by_model.get(name, "") for name in self.summaries)]
-                    for term, by_model in terms.items()
-                ]
+                for term, by_model in terms.items():
+                    rows.append([f"  {term}", *(by_model.get(name, "") for name in self.summaries)])
         notes = [
             f"{name}: {summary.title}"
             + "".join(f"; {label}s in the {part} part" for part, label in summary.estimate_names.items())
@@ -190,6 +183,5 @@ class SideBySide(Report):
             for name, summary in self.summaries.items()
         ]
         level = next(iter(self.summaries.values())).level
-        return Page(
-            f"Estimates with {100 * level:g}% confidence intervals", [Section(["", *self.summaries], rows)], notes
-        )
+        title = f"Estimates with {100 * level:g}% confidence intervals"
+        return Page(title, [Section(["", *self.summaries], rows)], notes)

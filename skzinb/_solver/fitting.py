@@ -1,7 +1,5 @@
 """Fit a problem from start to record."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -32,9 +30,7 @@ def smoothed(problem: Problem, maxima: Maxima, tolerance: float) -> Maxima:
     """Choose any smoothing under the widest priors, given rough maxima."""
     # Smoother curves can determine a zero part, and rougher ones can leave it open: then choose once more.
     for _ in range(2 if problem.is_smoothed else 0):
-        solution, log_strengths, added = smooth(
-            problem, maxima.reference, maxima.log_strengths, tolerance, maxima.widest
-        )
+        solution, log_strengths, added = smooth(problem, maxima, tolerance)
         before, stabiliser = maxima.stabilised, Stabiliser(problem, log_strengths, tolerance)
         maxima = stabiliser.review(solution, ~before, solution.params.copy() if before.all() else None)
         maxima.smoothing_covariance = added

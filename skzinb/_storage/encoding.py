@@ -1,7 +1,5 @@
 """Turn records and values into dicts, lists, arrays and text, and back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any
 

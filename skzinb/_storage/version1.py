@@ -4,10 +4,10 @@
 of attributes, and describes them by the names of format 2, so it need not follow the code.
 """
 
-from __future__ import annotations
-
+import ast
 import sys
 from collections.abc import Collection
+from functools import partial
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._families.count_distribution import CountDistribution, HurdleDistribution
+from skzinb._families import count_distribution
 from skzinb._storage.encoding import Record
 
 # The classes that are no longer in the modules where the first release had them.
@@ -46,22 +46,35 @@ _PRIVATE += "_labels _effects _scale _path"
 _GLM_NAMES = {"Gaussian": "gaussian", "Binomial": "binomial", "Gamma": "gamma", "InverseGaussian": "inverse_gaussian"}
 
 
-class _Distribution:
-    """Becomes today's distribution once pickle has filled it."""
+def _become_distribution(old: Any, state: dict[str, Any]) -> None:
+    old.__class__ = type(old).__base__
+    old.__init__(state["_log_mu"], state["_alpha"], state["_logit"])
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        kind = HurdleDistribution if type(self).__name__ == "HurdleDistribution" else CountDistribution
-        self.__class__ = kind  # type: ignore[assignment]
-        vars(self).update(vars(kind(state["_log_mu"], state["_alpha"], state["_logit"])))
+
+def _init_unless_empty(node: ast.AST, *values: Any, **named: Any) -> None:
+    if values or named:
+        ast.AST.__init__(node, *values, **named)
+
+
+def _stand_in(names: str, name: str) -> type:
+    if name not in names.split():
+        raise AttributeError(name)
+    if name == "SplineFeatures":
+        return import_module("skzinb").SplineFeatures
+    if name.endswith("Distribution"):
+        return type(name, (getattr(count_distribution, name),), {"__setstate__": _become_distribution})
+    if name == "ModelMatrix" and sys.version_info >= (3, 13):
+        # Its expressions follow. Pickle makes their nodes empty and then fills them, which newer Pythons refuse.
+        for kind in (ast.BinOp, ast.Call, ast.Compare, ast.Constant, ast.Name, ast.UnaryOp, ast.Attribute, ast.keyword):
+            kind.__init__ = _init_unless_empty
+    return type(name, (), {})
 
 
 def install() -> None:
     """Make the first release's names importable."""
     for path, names in _GONE.items():
         module = sys.modules.setdefault(f"skzinb.{path}", ModuleType(f"skzinb.{path}"))
-        for name in names.split():
-            stand_in = type(name, (_Distribution,) if name.endswith("Distribution") else (), {})
-            setattr(module, name, getattr(import_module("skzinb"), name) if name == "SplineFeatures" else stand_in)
+        vars(module)["__getattr__"] = partial(_stand_in, names)
 
 
 def migrate(state: dict[str, Any], options: Collection[str]) -> tuple[dict[str, Any], Record | None]:
@@ -71,9 +84,9 @@ def migrate(state: dict[str, Any], options: Collection[str]) -> tuple[dict[str, 
     old, matrix = SimpleNamespace(**state), _Matrices()
     if "_matrix" in state:
         return attributes, _record("features", matrix=matrix(old._matrix), passed=old._passed)
-    return attributes, _model(old, matrix) if "_result" in state else _varying(
-        old, matrix
-    ) if "_path" in state else None
+    if "_path" in state:
+        return attributes, _varying(old, matrix)
+    return attributes, _model(old, matrix) if "_result" in state else None
 
 
 def _record(kind: str, source: Any = None, copied: str = "", /, **fields: Any) -> Record:
@@ -110,7 +123,9 @@ class _Matrices:
 
     def __call__(self, old: Any) -> Record:
         outline = tuple((term.name, self._factors(term.factors), term.columns) for term in old.terms)
-        pieces = tuple(_record("piece", one, "skips start", factors=self._factors(one.factors)) for one in old.pieces)
+        pieces = tuple(
+            _record("piece", piece, "skips start", factors=self._factors(piece.factors)) for piece in old.pieces
+        )
         return self._once(old, _record("model matrix", old, "scalings", outline=outline, pieces=pieces))
 
 
@@ -154,7 +169,7 @@ def _model(old: Any, matrix: _Matrices) -> Record:
         smooths = tuple(_record("smooth", smooth, "columns edf contrasts") for smooth in fit.smooths)
         penalty, added = _information(fit.penalty), _information(fit.smoothing_covariance)
         smoothing = _record(
-            "smoothing", log_strengths=fit.smoothness, penalty=penalty, covariance=added, smooths=smooths
+            "smoothing", penalty=penalty, covariance=added, smooths=smooths, log_strengths=fit.smoothness
         )
     n_starts, family = getattr(old, "n_starts", "auto"), _family(fit.family)
     new_fit = _record(
@@ -188,9 +203,8 @@ def _varying(old: Any, matrix: _Matrices) -> Record:
     sizes: Array = np.linalg.norm(np.linalg.inv(combinations), axis=0)
     coordinates = _record("coordinates", parts=(combinations,), sizes=(sizes,), n_constants=0)
     # Format 1 lacks the averages of y and the model's own covariance, which nothing reads.
-    observed = _record(
-        "observed", n=old._n, n_rows=old._n, total_weight=old._n, mean_response=np.nan, zero_share=np.nan
-    )
+    unknown = dict.fromkeys(("mean_response", "zero_share"), np.nan)
+    observed = _record("observed", n=old._n, n_rows=old._n, total_weight=old._n, **unknown)
     fit = _record(
         "fit",
         family=_record("family", name="gaussian", options={"link_name": "identity"}),

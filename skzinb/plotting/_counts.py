@@ -1,7 +1,5 @@
 """Plots of observed against expected counts and variances."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np
@@ -82,9 +80,8 @@ class HistogramDisplay(Display):
         HistogramDisplay
         """
         named = named_models(models)
-        frames = [
-            count_frequencies(own, X, y, max_count, sample_weight).assign(model=name) for name, own in named.items()
-        ]
+        frames = [count_frequencies(model, X, y, max_count, sample_weight) for model in named.values()]
+        frames = [frame.assign(model=name) for name, frame in zip(named, frames, strict=True)]
         response = Model.of(next(iter(named.values()))).fitted.response
         return cls(pd.concat(frames, ignore_index=True), response=response).plot(ax)
 
@@ -92,13 +89,9 @@ class HistogramDisplay(Display):
         for i, (name, rows) in enumerate(self.data.groupby("model", sort=False)):
             if not i:
                 ax.bar(rows["count"], rows["observed"], color=GREY, label="Observed")
+            marker = "os^Dv"[i % 5]
             ax.plot(
-                rows["count"],
-                rows["expected"],
-                marker="os^Dv"[i % 5],
-                markersize=3,
-                label=literal(name),
-                **series_style(i),
+                rows["count"], rows["expected"], marker=marker, markersize=3, label=literal(name), **series_style(i)
             )
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend(frameon=False)

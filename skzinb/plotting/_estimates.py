@@ -1,7 +1,5 @@
 """Plots of estimates and tests."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, Self
 
@@ -192,9 +190,8 @@ class ForestDisplay(Display):
         ax.axvline(1, **GUIDE)
         ax.set_xscale("log")
         low, high = ax.get_xlim()
-        ax.xaxis.set_major_locator(
-            MaxNLocator(7) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-        )
+        ticks = MaxNLocator(7) if high < 8 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        ax.xaxis.set_major_locator(ticks)
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.set_yticks(range(len(terms)), [literal(re.sub(r"\[T\.(.*?)\]", r" = \1", term)) for term in terms])

@@ -1,7 +1,5 @@
 """Plots of residuals."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import matplotlib.pyplot as plt
@@ -26,14 +24,8 @@ def _scatter(ax: Any, x: Any, y: Any) -> None:
 def _name_extremes(ax: Any, x: pd.Series, y: pd.Series, size: pd.Series) -> None:
     for rank, at in enumerate(np.argsort(-size.abs().to_numpy())[:3]):
         offset = (-4, 2) if rank == 1 else (4, -2)
-        ax.annotate(
-            literal(x.index[at]),
-            (x.iloc[at], y.iloc[at]),
-            offset,
-            textcoords="offset points",
-            fontsize=7,
-            ha="right" if rank == 1 else "left",
-        )
+        place, side = (x.iloc[at], y.iloc[at]), "right" if rank == 1 else "left"
+        ax.annotate(literal(x.index[at]), place, offset, textcoords="offset points", fontsize=7, ha=side)
 
 
 def _trend(ax: Any, x: pd.Series, y: pd.Series) -> None:
@@ -41,9 +33,8 @@ def _trend(ax: Any, x: pd.Series, y: pd.Series) -> None:
     order = np.argsort(x.to_numpy())
     points = pd.DataFrame({"x": x.to_numpy()[order], "y": y.to_numpy()[order]})
     window = max(len(points) // 4, 2)
-    smooth = (
-        points.rolling(window, center=True, min_periods=1).mean().rolling(window, center=True, min_periods=1).mean()
-    )
+    running = points.rolling(window, center=True, min_periods=1).mean()
+    smooth = running.rolling(window, center=True, min_periods=1).mean()
     ax.plot(smooth["x"], smooth["y"], color=COLOURS[1], linewidth=1.2, zorder=3)
 
 
@@ -105,11 +96,11 @@ class DiagnosticsDisplay(Display):
                 "Standardised Pearson residual",
             ),
         ]
-        for own, (x, y, title, xlabel, ylabel) in zip(axes, panels, strict=True):
-            _scatter(own, x, y)
-            _name_extremes(own, x, y, data["cooks_distance"] if own is axes[3] else y)
-            own.set_title(title, fontsize=10)
-            finish(own, xlabel, ylabel)
+        for panel, (x, y, title, xlabel, ylabel) in zip(axes, panels, strict=True):
+            _scatter(panel, x, y)
+            _name_extremes(panel, x, y, data["cooks_distance"] if panel is axes[3] else y)
+            panel.set_title(title, fontsize=10)
+            finish(panel, xlabel, ylabel)
         for k in (0, 2):
             _trend(axes[k], *panels[k][:2])
         axes[0].axhline(0, **GUIDE)
@@ -191,12 +182,8 @@ class QuantileResidualDisplay(Display):
         QuantileResidualDisplay
         """
         check_level(level)
-        data = (
-            residuals(model, X, y, kind="quantile", random_state=random_state)
-            .dropna()
-            .sort_values()
-            .to_frame("residual")
-        )
+        scores = residuals(model, X, y, kind="quantile", random_state=random_state)
+        data = scores.dropna().sort_values().to_frame("residual")
         rank = np.arange(1, len(data) + 1)
         data["quantile"] = special.ndtri(_plotting_positions(len(data)))
         for name, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):

@@ -1,3 +1,4 @@
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,11 +107,12 @@ def test_one_indefinite_system_leaves_the_others_alone(stack):
     assert_allclose(solved[1:], 0.5)
 
 
-def test_a_map_on_threads_runs_each_item_once_and_keeps_their_order():
-    calls = []
+def test_a_map_on_threads_runs_each_item_once_and_keeps_their_order(two_threads):
+    calls, threads = [], set()
 
     def work(k):
         calls.append(k)
+        threads.add(threading.current_thread())
         time.sleep(0.001 * (k % 3))
         return list(thread_map(abs, [-k, k]))
 
@@ -121,13 +123,14 @@ def test_a_map_on_threads_runs_each_item_once_and_keeps_their_order():
         abandoned.close()
         assert list(thread_map(abs, [-1, -2])) == [1, 2]
     assert sorted(calls) == list(range(40))
+    assert len(threads) == 2
 
 
 def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-def test_blas_is_held_and_released_by_whichever_threads_come_first_and_last():
+def test_blas_is_held_and_released_by_whichever_threads_come_first_and_last(two_threads):
     before, first, last = blas_threads(), numerics(), numerics()
     with numerics():
         pass
@@ -141,7 +144,7 @@ def test_blas_is_held_and_released_by_whichever_threads_come_first_and_last():
     assert blas_threads() == before
 
 
-def test_blas_gets_its_threads_back_after_an_error():
+def test_blas_gets_its_threads_back_after_an_error(two_threads):
     before = blas_threads()
     with pytest.raises(ZeroDivisionError), numerics():
         assert set(blas_threads()) == {1}

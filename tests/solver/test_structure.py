@@ -15,11 +15,30 @@ from sklearn.preprocessing import SplineTransformer
 
 import skzinb as sz
 from skzinb._core import stores, thresholds
+from skzinb._core.design import Design
 from skzinb._core.information import ArrowInformation, DenseInformation
+from skzinb._features.model_matrix import ModelMatrix
 
 
 def poisson(formula=None, **options):
     return sz.CountGLMRegressor(formula, family="poisson", **options)
+
+
+def use_plain_numpy(monkeypatch):
+    """Make every design one array, whose products are NumPy's, and let no arrow or band take part in a fit."""
+    build = ModelMatrix.build
+
+    def cross(self, other, weights):
+        return np.array([(self.values * w) @ other.values.T for w in ([1.0] if weights is None else weights)])
+
+    def refuse(*arguments):
+        raise AssertionError("The reference used the structure that it is there to check.")
+
+    monkeypatch.setattr(ModelMatrix, "build", lambda *given, **options: Design.of(build(*given, **options).columns()))
+    monkeypatch.setattr(Design, "by_structure", lambda self: self)
+    monkeypatch.setattr(stores.Dense, "cross", cross)
+    for kind, method in [(stores.Band, "cross"), (stores.Band, "dot"), (ArrowInformation, "solve")]:
+        monkeypatch.setattr(kind, method, refuse)
 
 
 def assert_is_poisson_maximum(model, X, design, y, rtol=1e-5):
@@ -72,7 +91,7 @@ def test_a_large_category_gives_the_dense_maximum_and_a_small_model(levels):
     ],
     ids=repr,
 )
-def test_bordered_information_changes_no_result(levels, model, monkeypatch):
+def test_arrow_information_changes_no_result(levels, model, monkeypatch):
     def results():
         table = model.fit(*levels).summary().table
         rows = model.predict_interval(levels[0][levels[1] > 0])
@@ -80,7 +99,7 @@ def test_bordered_information_changes_no_result(levels, model, monkeypatch):
 
     ours = results()
     assert isinstance(model._record.fit.bread, ArrowInformation)
-    monkeypatch.setattr(thresholds, "ARROW_LEVELS", 10**6)
+    use_plain_numpy(monkeypatch)
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
     assert isinstance(model._record.fit.bread, DenseInformation)
 
@@ -102,13 +121,13 @@ def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, prior, m
         return np.concatenate([[model.loglik_], *model.summary().table[["estimate", "std_error"]].T.to_numpy(), errors])
 
     ours = results()
-    monkeypatch.setattr(thresholds, "ARROW_LEVELS", 10**6)
+    use_plain_numpy(monkeypatch)
     assert 0 < np.isnan(ours).sum() < 10 if prior is None else np.isfinite(ours).all()
     assert_allclose(ours, results(), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize(("n", "width"), [(250_000, 3), (20_000, 50)])
-def test_steps_on_gradients_end_at_the_verified_maximum(n, width):
+def test_steps_on_gradients_end_at_the_verified_maximum(n, width, two_threads):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(n, width))
     # So rare that the sample misjudges it.
@@ -200,7 +219,7 @@ def test_a_random_intercept_beside_a_large_category_gives_the_dense_fit(levels, 
     X, rng = levels[0], np.random.default_rng(10)
     y = 1 + rng.poisson(np.exp(1 + rng.normal(0, 0.5, 40)[X["unit"]]))
     ours = poisson("x + g", random_intercept="unit").fit(X, y).summary().table
-    monkeypatch.setattr(stores.Band, "stands_alone", False)
+    use_plain_numpy(monkeypatch)
     pd.testing.assert_frame_equal(ours, poisson("x + g", random_intercept="unit").fit(X, y).summary().table, atol=1e-6)
 
 

@@ -4,5 +4,3 @@ from skzinb._core.information.arrow import ArrowInformation
 from skzinb._core.information.assembly import assemble
 from skzinb._core.information.axes import Axes, principal_axes
 from skzinb._core.information.base import DenseInformation, Information
-
-__all__ = ["ArrowInformation", "Axes", "DenseInformation", "Information", "assemble", "principal_axes"]

@@ -65,24 +65,16 @@ class _Elimination(NamedTuple):
 
 @dataclass(eq=False)
 class ArrowInformation(Information):
-    """Matrices in which the columns of different levels do not touch, plus Σ w r r' over a few rows r.
+    """Matrices in which the columns of different levels do not touch, plus Σ w r r' over a few rows r."""
 
-    Attributes
-    ----------
-    runs : tuple of slice
-        One or two runs of columns, each with a column for every level.
-    blocks : ndarray of shape (..., runs, runs, levels)
-        Each level's block.
-    border : ndarray of shape (..., other columns, p)
-        The rows outside the runs, whole.
-    rows, weights : ndarray of shapes (..., q, p) and (..., q)
-        A prior that shrinks the levels towards their average ties them together with negative
-        weights, and an inverse with positive ones. Only a matrix without positive ones can be solved.
-    """
-
+    # One or two runs of columns, each with a column for every level.
     runs: tuple[slice, ...]
+    # Each level's block. Shape (..., runs, runs, levels).
     blocks: Array
+    # The rows outside the runs, whole. Shape (..., other columns, p).
     border: Array
+    # A prior that shrinks the levels towards their average ties them together with negative weights, and an inverse
+    # with positive ones. Only a matrix without positive ones can be solved. Shapes (..., q, p) and (..., q).
     rows: Array
     weights: Array
 
@@ -166,9 +158,8 @@ class ArrowInformation(Information):
 
     def substituted(self, at: int, slopes: Array, added: Array) -> ArrowInformation:
         assert not self.weights.size
-        return replace(
-            self, border=substituted_rows(self.border, int(self.outside.searchsorted(at)), at, slopes, added)
-        )
+        row = int(self.outside.searchsorted(at))
+        return replace(self, border=substituted_rows(self.border, row, at, slopes, added))
 
     def plus_diagonal(self, values: Array) -> ArrowInformation:
         blocks, border = self.blocks.copy(), self.border.copy()
@@ -193,9 +184,7 @@ class ArrowInformation(Information):
         return ArrowInformation(self.runs, *(values[members] for values in self._arrays))
 
     def is_finite(self) -> Array:
-        return np.isfinite(
-            self.blocks.sum(axis=(-3, -2, -1)) + self.border.sum(axis=(-2, -1)) + self.rows.sum(axis=(-2, -1))
-        )
+        return np.isfinite(self.blocks.sum((-3, -2, -1)) + self.border.sum((-2, -1)) + self.rows.sum((-2, -1)))
 
     def augmented(self, scales: Array | float = 1.0) -> ArrowInformation:
         """Return the matrix with each row r turned into one more unknown, times its scale.
@@ -270,7 +259,7 @@ class ArrowInformation(Information):
 
     def _put(self, members: Any, other: ArrowInformation) -> ArrowInformation:
         rank = max(self.rows.shape[-2], other.rows.shape[-2])
-        stack, other = (one.plus_outer(np.zeros((rank - one.rows.shape[-2], self.width)), 0.0) for one in (self, other))
+        stack, other = (m.plus_outer(np.zeros((rank - m.rows.shape[-2], self.width)), 0.0) for m in (self, other))
         for values, new in zip(stack._arrays, other._arrays, strict=True):
             values[members] = new
         return stack

@@ -22,22 +22,16 @@ _LARGEST_RATIO = 1e4
 
 
 class Axes(NamedTuple):
-    """Directions of unit length in a metric, in which a matrix (or each of a stack) is diagonal.
+    """Directions of unit length in a metric, in which a matrix (or each of a stack) is diagonal."""
 
-    Attributes
-    ----------
-    curvature : ndarray of shape (..., directions)
-        That diagonal: for ``vectors`` first, then for any levels. It is infinite in a level's fixed direction.
-    vectors : ndarray of shape (..., p, k)
-    runs : tuple of slice
-        Those of an arrow.
-    levels : ndarray of shape (..., runs, runs, levels)
-        As columns, the directions that move one level.
-    """
-
+    # That diagonal: for ``vectors`` first, then for any levels. It is infinite in a level's fixed direction. Shape
+    # (..., directions).
     curvature: Array
+    # Shape (..., p, k).
     vectors: Array
+    # Those of an arrow.
     runs: tuple[slice, ...] = ()
+    # As columns, the directions that move one level. Shape (..., runs, runs, levels).
     levels: Array = np.zeros((0, 0, 0))
 
     def project(self, gradients: Array) -> Array:

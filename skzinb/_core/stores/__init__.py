@@ -4,5 +4,3 @@ from skzinb._core.stores.band import Band, BandLayout
 from skzinb._core.stores.base import Index, Store, as_slice
 from skzinb._core.stores.dense import Dense, Ones
 from skzinb._core.stores.sparse import Sparse
-
-__all__ = ["Band", "BandLayout", "Dense", "Index", "Ones", "Sparse", "Store", "as_slice"]

@@ -18,22 +18,15 @@ from skzinb._core.threads import row_slices, thread_map
 
 @dataclass(frozen=True, eq=False)
 class BandLayout:
-    """How a band's stored columns, ``size`` for each of its cells, make the design's.
-
-    Attributes
-    ----------
-    kept : slice or ndarray of int
-        Which columns the design has, after any mixing.
-    mixing : ndarray of shape (size, mixed size) or None
-        Combines the columns within each cell, as centring a spline does.
-    blend : sparse array of shape (stored cells, cells) or None
-        Makes the stored cells out of the design's, where some are averages of others.
-    """
+    """How a band's stored columns, ``size`` for each of its cells, make the design's."""
 
     cells: int
     size: int
+    # Which columns the design has, after any mixing.
     kept: Index = field(default_factory=lambda: slice(None))
+    # Combines the columns within each cell, as centring a spline does. Shape (size, mixed size).
     mixing: Array | None = None
+    # Makes the stored cells out of the design's, where some are averages of others. Shape (stored cells, cells).
     blend: Any = None
 
     @property
@@ -75,17 +68,11 @@ class BandLayout:
 
 @dataclass(eq=False)
 class Band(Store):
-    """Columns in which each row has a few adjacent entries: one for a category, degree + 1 for a spline.
+    """Columns in which each row has a few adjacent entries: one for a category, degree + 1 for a spline."""
 
-    Attributes
-    ----------
-    first : ndarray of int of shape (n,)
-        The stored column of each row's first entry.
-    values : ndarray of shape (entries, n) or None
-        None is one entry of 1.
-    """
-
+    # The stored column of each row's first entry. Shape (n,).
     first: Array
+    # None is one entry of 1. Shape (entries, n).
     values: Array | None
     layout: BandLayout
     rank = 2
@@ -189,9 +176,8 @@ class Band(Store):
             return self.layout.reduce(self._shifted(_sum_by(self.first, stored, weighted, other.by_row())))
         theirs = None if other.values is None else np.ascontiguousarray(other.values.T)
         if self.is_diagonal and (other is self or self._has_levels_of(other)):
-            return ArrowInformation.of_diagonal(
-                self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0]
-            )
+            diagonal = self.layout.reduce(_sum_by(self.first, stored, weighted, theirs))[..., 0]
+            return ArrowInformation.of_diagonal(diagonal)
         # Rows that start in the same two columns add to the same entries.
         if other is self:
             left = right = np.arange(stored - self._entries + 1)

@@ -1,7 +1,5 @@
 """Find the structure in columns that came as plain numbers, such as one-hot ones."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -50,13 +48,11 @@ def _entries(values: Array, chosen: Array) -> Any:
         order: Any = "F" if piece.strides[0] < piece.strides[1] else "C"
         found = np.unravel_index(np.flatnonzero((piece != 0).ravel(order)), piece.shape, order)
         columns, at = (index[chosen[found[0]]].astype(np.int32) for index in found)
-        return sp.csr_array(
-            (piece[columns, at], (at, place[columns].astype(np.int32))), (piece.shape[1], place[-1] + 1)
-        )
+        shape = piece.shape[1], place[-1] + 1
+        return sp.csr_array((piece[columns, at], (at, place[columns].astype(np.int32))), shape)
 
-    return sp.vstack(
-        list(thread_map(of, row_slices(values.shape[1], 2 * thresholds.MEMORY_CELLS // len(values)))), format="csr"
-    )
+    pieces = row_slices(values.shape[1], 2 * thresholds.MEMORY_CELLS // len(values))
+    return sp.vstack(list(thread_map(of, pieces)), format="csr")
 
 
 def _large_category(entries: Any) -> slice | None:

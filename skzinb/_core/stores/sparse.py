@@ -51,9 +51,8 @@ class Sparse(Store):
 
     def scaled(self, factors: Array) -> Sparse:
         matrix = self.matrix
-        return Sparse(
-            _sharing(copy(matrix), matrix.data * factors.repeat(np.diff(matrix.indptr)), matrix.indices, matrix.indptr)
-        )
+        values = matrix.data * factors.repeat(np.diff(matrix.indptr))
+        return Sparse(_sharing(copy(matrix), values, matrix.indices, matrix.indptr))
 
     def columns(self) -> Array:
         return self.matrix.toarray().T

@@ -1,7 +1,5 @@
 """Any family's likelihood with a normal random intercept, by adaptive Gauss-Hermite quadrature."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -144,10 +142,8 @@ def _averaged(found: Posterior, grouping: Grouping) -> Derivatives:
 
 def integrated_loglik(family: Family, block: Block, eta: list[Array], sd: float, n_nodes: int) -> float:
     """Return the log-likelihood, with its constants, of one response sorted by group."""
-    loglik, terms = (
-        posterior(family, block, block.y, eta, sd, n_nodes).loglik,
-        family.dispersion_terms(block.y, eta[-1]),
-    )
+    loglik = posterior(family, block, block.y, eta, sd, n_nodes).loglik
+    terms = family.dispersion_terms(block.y, eta[-1])
     rest = family.constant(block.y, block.trials) + (0 if terms is None else terms[0])
     repeats = 1 if block.repeats is None else block.repeats[0, Grouping(block).starts]
     return float((loglik * repeats).sum() + block.total(rest)[0])

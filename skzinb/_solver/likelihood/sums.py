@@ -1,7 +1,5 @@
 """The log-likelihood of a family and its rows, summed over blocks."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -44,9 +42,8 @@ def information_of(designs: tuple[Design, ...], cells: Cells, weights: Array | N
         if j < len(designs):
             blocks += designs[i].cross_blocks(designs[j], cell, (edges[i], edges[j]))
         else:
-            blocks.append(
-                Placed(slice(*edges[j : j + 2]), slice(*edges[i : i + 2]), _project(designs, i, cell)[:, None])
-            )
+            row = _project(designs, i, cell)[:, None]
+            blocks.append(Placed(slice(*edges[j : j + 2]), slice(*edges[i : i + 2]), row))
     return assemble(edges[-1], blocks)
 
 
@@ -55,14 +52,9 @@ def _largest_change(steps: Array, block: Block) -> list[Array]:
 
 
 class Likelihood(Objective):
-    """The log-likelihood, less ``Totals.constant``, in the working parameters of a layout.
+    """The log-likelihood, less ``Totals.constant``, in the working parameters of a layout."""
 
-    Attributes
-    ----------
-    fixed_information : Information or None
-        The information, where it is known to be the same at all parameters.
-    """
-
+    # The information, where it is known to be the same at all parameters.
     fixed_information: Information | None = None
 
     def __init__(self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information) -> None:
@@ -124,9 +116,8 @@ class Likelihood(Objective):
 
     def dispersion_sums(self, arguments: Array, problems: Array) -> Any:
         """Sum any ``dispersion_terms``, with their derivatives in a constant's predictor or a part's coefficients."""
-        distinct, weights = (
-            for_problems(table, problems) for table in (self.totals.distinct, self.totals.distinct_weights)
-        )
+        distinct = for_problems(self.totals.distinct, problems)
+        weights = for_problems(self.totals.distinct_weights, problems)
         if (terms := self.family.dispersion_terms(distinct, arguments[:, self.dispersion.start, None])) is None:
             return None
         if self.dispersion.start in self.layout.constants:

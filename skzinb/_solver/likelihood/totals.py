@@ -16,37 +16,26 @@ from skzinb._solver.likelihood.rows import Block, Rows
 
 @dataclass(frozen=True)
 class Totals:
-    """Sums over the rows, each array with one entry (or row) for each problem.
+    """Sums over the rows, each array with one entry (or row) for each problem."""
 
-    Attributes
-    ----------
-    n_rows, n : int, float
-        Rows, and observations counting ``frequency`` (on average, in a stack of resamples).
-    has_offsets : ndarray of bool
-        One for each part.
-    log_weights : float
-        The sum of the log prior weights.
-    observation_weight : float
-        The average weight of one observation, or of one row if that stands for less. Priors and
-        the standard errors that call for them are in this unit, so the scale of the weights is free.
-    weight, response, zeros, size : ndarray
-        Weighted sums of 1, y, y = 0 and the trials or exposure.
-    constant : ndarray
-        The part of the log-likelihood that depends on y alone.
-    distinct, distinct_weights : ndarray
-        The distinct values of y other than 0, and their total weights; empty where nothing reads them.
-    """
-
+    # Rows, and observations counting ``frequency`` (on average, in a stack of resamples).
     n_rows: int
     n: float
+    # One for each part.
     has_offsets: Array
+    # The sum of the log prior weights.
     log_weights: float
+    # The average weight of one observation, or of one row if that stands for less. Priors and the standard errors that
+    # call for them are in this unit, so the scale of the weights is free.
     observation_weight: float
+    # Weighted sums of 1, y, y = 0 and the trials or exposure.
     weight: Array
     response: Array
     zeros: Array
     size: Array
+    # The part of the log-likelihood that depends on y alone.
     constant: Array
+    # The distinct values of y other than 0, and their total weights; empty where nothing reads them.
     distinct: Array
     distinct_weights: Array
 

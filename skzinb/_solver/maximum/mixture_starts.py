@@ -4,8 +4,6 @@ They are built from the rows in whitened coordinates, so they do not depend on t
 Every array of starts has the shape (problems, starts, p).
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -69,11 +67,7 @@ class MixtureStarts:
 
     def _trend(self) -> Array:
         """Return the slopes of logit π that would explain the zeros beyond those of the counts."""
-        mean = np.exp(
-            (self.block.designs[MEAN].dot(self.base[:, self.problem.layout["mean"]]) + self.block.offset(MEAN)).clip(
-                max=300
-            )
-        )
+        mean = np.exp(self.block.predictors(self.base)[MEAN].clip(max=300))
         share = 0.7 * self.zero_share[:, None]
         counted_zero = 1 / (1 + mean / (2 * (1 - share))) ** 2
         excess = (self.zero - counted_zero) * (1 - counted_zero)
@@ -186,6 +180,5 @@ class WideStarts(MixtureStarts):
         """Return about three starts for each of ``count`` planes: a step, a steep ramp and a gentler one."""
         planes = self._planes(count)
         others = self._best(np.vstack([self._columns, self._toward_zeros(count // 2)]), 1.0, count, 0.99)
-        return np.hstack(
-            [self._ramps(planes, 10, 0.98), self._ramps(planes[: -(-count // 2)], 25, 1), self._ramps(others, 4, 0.9)]
-        )
+        steps = self._ramps(planes[: -(-count // 2)], 25, 1)
+        return np.hstack([self._ramps(planes, 10, 0.98), steps, self._ramps(others, 4, 0.9)])

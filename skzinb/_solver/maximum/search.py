@@ -1,7 +1,5 @@
 """Find the highest maximum of each problem in a stack."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -79,11 +77,8 @@ def _try_many_starts(
     maximiser: Maximiser, solution: Solution, problems: Array, reliable: Array, tolerance: float
 ) -> None:
     """Improve the solutions of some problems in place."""
-    problem, width, n_starts = (
-        maximiser.problem,
-        maximiser.problem.parts[ZERO].width,
-        maximiser.problem.settings.n_starts,
-    )
+    problem = maximiser.problem
+    width, n_starts = problem.parts[ZERO].width, problem.settings.n_starts
     others, bases = np.delete(np.arange(problem.width), problem.layout["zero"]), maximiser.guess[problems]
     # This only places the starts, so it can be rough.
     counts = maximiser.within(without_zero_part(problem), others).maximise(bases[:, others], 30.0, problems)

@@ -1,7 +1,5 @@
 """Functions for the solver to maximise, and ways to modify one."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,24 +15,16 @@ Evaluation = tuple[Array, Array, Information]
 
 
 class Objective(ABC):
-    """A stack of smooth functions of the same parameters.
+    """A stack of smooth functions of the same parameters."""
 
-    Attributes
-    ----------
-    metric : Information
-        The squared length of a step: the mean squared change in the linear predictors. Damping in
-        this metric makes the solver's path independent of the columns' units and order.
-    radius : float
-        The longest first step.
-    noise : float
-        How far a value may be off, in units.
-    knows_negligible : bool
-        Whether ``negligible`` is worth asking.
-    """
-
+    # The squared length of a step: the mean squared change in the linear predictors. Damping in this metric makes the
+    # solver's path independent of the columns' units and order.
     metric: Information
+    # The longest first step.
     radius: float = 2.0
+    # How far a value may be off, in units.
     noise: float = 1e-9
+    # Whether ``negligible`` is worth asking.
     knows_negligible: bool = False
 
     @abstractmethod

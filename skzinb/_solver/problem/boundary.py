@@ -1,7 +1,5 @@
 """Recognise a maximum that is a limit, and find the directions that the data leave open."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -26,20 +24,13 @@ _NEXT_TO_NONE = 1e-3
 
 @dataclass(frozen=True)
 class Boundary:
-    """How a fit is on a boundary.
+    """How a fit is on a boundary."""
 
-    Attributes
-    ----------
-    at_zero : ndarray of bool
-        For each working parameter, whether it is a constant whose maximum is at 0.
-    flat : ndarray of shape (p, k)
-        Other working directions without information, in which the coefficients diverge.
-    threshold : float
-        The information under which a row is at its limit; 0 if none is.
-    """
-
+    # For each working parameter, whether it is a constant whose maximum is at 0.
     at_zero: Array
+    # Other working directions without information, in which the coefficients diverge. Shape (p, k).
     flat: Array
+    # The information under which a row is at its limit; 0 if none is.
     threshold: float = 0.0
 
 
@@ -101,9 +92,8 @@ def find_boundary(
     threshold = 0.0
     if unit_free:
         grams, threshold = informative_grams(problem, params, unit)
-        flat = np.hstack(
-            [flat, *(unseen_directions(problem, k, gram) for k, gram in enumerate(grams) if k not in held)]
-        )
+        unseen = [unseen_directions(problem, k, gram) for k, gram in enumerate(grams) if k not in held]
+        flat = np.hstack([flat, *unseen])
 
     # A ridge along which the parts or a dispersion trade against each other shows in no single row.
     axes = remaining_axes(problem, information, at_zero, flat)

@@ -1,7 +1,5 @@
 """Choose well-conditioned coordinates for a design, and find its aliased columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,29 +22,19 @@ _ALIASED = 1e-11
 
 @dataclass(frozen=True)
 class Conditioned:
-    """Working coordinates for one part: the user's coefficients are ``combinations @ working``.
+    """Working coordinates for one part: the user's coefficients are ``combinations @ working``."""
 
-    Attributes
-    ----------
-    combinations : ndarray of shape (p, rank) or None
-        None if the columns serve as they are.
-    gram : Information
-        The working columns' mean cross-products, plus the penalties.
-    aliases : ndarray of shape (p, p - rank)
-        Combinations of the user's columns that are zero.
-    sizes : ndarray of shape (p,)
-        Root mean squares of the user's columns.
-    penalties : list of QuadraticPenalty
-        Each is scaled to the size of its columns' cross-products.
-    given_gram, given_penalties
-        The same in the user's columns.
-    """
-
+    # None if the columns serve as they are. Shape (p, rank).
     combinations: Array | None
+    # The working columns' mean cross-products, plus the penalties.
     gram: Information
+    # Combinations of the user's columns that are zero. Shape (p, p - rank).
     aliases: Array
+    # Root mean squares of the user's columns. Shape (p,).
     sizes: Array
+    # Each is scaled to the size of its columns' cross-products.
     penalties: list[QuadraticPenalty]
+    # The same in the user's columns.
     given_gram: Information
     given_penalties: list[QuadraticPenalty]
 
@@ -56,9 +44,8 @@ class Conditioned:
 
     def moved_by(self, directions: Array) -> Array:
         """Say which of the user's coefficients some working directions, given as columns, move."""
-        moves = (
-            np.abs(directions if self.combinations is None else self.combinations @ directions) * self.sizes[:, None]
-        )
+        moves = directions if self.combinations is None else self.combinations @ directions
+        moves = np.abs(moves) * self.sizes[:, None]
         return (moves > 1e-6 * moves.max(axis=0)).any(axis=1)
 
     def solve(self, sums: Array) -> Array:
@@ -87,9 +74,8 @@ def condition(rows: Rows, part: int, penalties: Sequence[QuadraticPenalty], tota
     gram = _mean_gram(rows, total_weight, part, None)
     if not np.isfinite(squares := gram.diagonal()).all():
         raise ValueError("A column is too large to square in floating point (beyond 1e150). Change its units.")
-    given = [
-        replace(one, matrix=one.matrix * (squares[one.columns].sum() or 1) / one.matrix.trace()) for one in penalties
-    ]
+    factors = [(squares[penalty.columns].sum() or 1) / penalty.matrix.trace() for penalty in penalties]
+    given = list(map(QuadraticPenalty.scaled, penalties, factors))
     width, working = len(squares), _working_penalties(None, given)
     gram = with_penalties(gram, working)
     sizes = np.sqrt(np.abs(gram.diagonal()))

@@ -1,7 +1,5 @@
 """A problem's quadratic penalties, stored by block."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -50,12 +48,10 @@ class Penalties:
 
     def on_group(self, group: Array) -> tuple[slice, Array]:
         """Return the user's columns that some penalties cover, and each one's matrix on all of those."""
-        penalties = [self.given[j] for j in group]
-        start, stop = min(one.columns.start for one in penalties), max(one.columns.stop for one in penalties)
-        padding = [(one.columns.start - start, stop - one.columns.stop) for one in penalties]
-        return slice(start, stop), np.array(
-            [np.pad(one.matrix, pad) for one, pad in zip(penalties, padding, strict=True)]
-        )
+        spans = np.array([(self.given[j].columns.start, self.given[j].columns.stop) for j in group])
+        start, stop = spans[:, 0].min().item(), spans[:, 1].max().item()
+        padded = map(np.pad, (self.given[j].matrix for j in group), np.abs(spans - [start, stop]))
+        return slice(start, stop), np.array(list(padded))
 
     def total(self, log_strengths: Array) -> Array:
         """Return S among ``positions``, for each row of ρ."""

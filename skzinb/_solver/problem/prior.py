@@ -28,28 +28,20 @@ class Prior:
     """A normal prior on one part, for a stack of problems. An array of one member serves them all.
 
     The precision is ``unit / sd²`` times ``matrix`` less Σ w r r' over the ``rows`` and ``weights``.
-
-    Attributes
-    ----------
-    matrix : Information
-    rows : ndarray of shape (q, p)
-        The first, if there is any, is the design's average row.
-    centre : ndarray of shape (stack, p)
-    sd : ndarray of shape (stack,)
-        Infinite for a problem that has no prior.
-    unit : float
-        The weight of one observation.
-    level : Level or None
-        The prior on the average row, which the normal one leaves free.
     """
 
     part: int
     matrix: Information
+    # The first, if there is any, is the design's average row. Shape (q, p).
     rows: Array
     weights: Array
+    # Shape (stack, p).
     centre: Array
+    # Infinite for a problem that has no prior. Shape (stack,).
     sd: Array
+    # The weight of one observation.
     unit: float
+    # The prior on the average row, which the normal one leaves free.
     level: Level | None = None
 
     def with_sd(self, sd: Any) -> Prior:
@@ -72,9 +64,8 @@ class Prior:
         pull = self._unit_precision.apply(away)
         # The ridge only fixes the centre in the directions that the prior leaves free.
         centre = (inner._unit_precision + gram.scaled(1e-9)).solve((pull @ matrix)[:, None])[:, 0]
-        return replace(inner, centre=centre[None]), self.unit / self.sd.item() ** 2 * (
-            away - matrix @ centre
-        ) @ pull / 2
+        drop = self.unit / self.sd.item() ** 2 * (away - matrix @ centre) @ pull / 2
+        return replace(inner, centre=centre[None]), drop
 
     @property
     def _unit_precision(self) -> Information:

@@ -53,29 +53,20 @@ def _leverage_sums(part: int, inverse: Information, block: Block) -> tuple[Any, 
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """One part's design, with each row weighted by its leverage.
-
-    Attributes
-    ----------
-    matrix : Information
-        The weighted cross-products, as a stack of one.
-    total : float
-        The sum of the leverages: the number of columns, or fewer effective ones under a penalty.
-    average_row, average_offset
-        Weighted averages.
-    constant : ndarray of shape (p,)
-        The coefficients whose predictor is nearest to 1 in every row.
-    has_constant : bool
-        Whether it is 1.
-    """
+    """One part's design, with each row weighted by its leverage."""
 
     problem: Problem
     part: int
+    # The weighted cross-products, as a stack of one.
     matrix: Information
+    # The sum of the leverages: the number of columns, or fewer effective ones under a penalty.
     total: float
+    # Weighted averages.
     average_row: Array
     average_offset: float
+    # The coefficients whose predictor is nearest to 1 in every row. Shape (p,).
     constant: Array
+    # Whether it is 1.
     has_constant: bool
 
     @classmethod
@@ -123,9 +114,8 @@ class Spread:
         unit, link = totals.observation_weight, family.link
         # A mean part that is not marginal describes only the rows that the zero part leaves.
         others = np.maximum(totals.weight - totals.zeros, unit)
-        level = link.forward(problem.overall_rate) + family.mean_shift(
-            np.log((totals.weight - others).clip(0) / others)
-        )
+        zero_logit = np.log((totals.weight - others).clip(0) / others)
+        level = link.forward(problem.overall_rate) + family.mean_shift(zero_logit)
         level -= 0 if link.is_multiplicative else self.average_offset
         no_rows = np.zeros((0, len(self.constant)))
         return Prior(MEAN, matrix, no_rows, np.zeros(0), level[:, None] * self.constant, sds, unit)

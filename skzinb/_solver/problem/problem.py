@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from skzinb._core import Array, WithoutCaches, cached_property
 from skzinb._core.information import DenseInformation, Information, assemble
-from skzinb._core.information.assembly import Placed, shifted
+from skzinb._core.information.assembly import Placed
 from skzinb._core.terms import QuadraticPenalty
 from skzinb._families import Family, Layout
 from skzinb._families.parameters import RANDOM_SD
@@ -29,18 +29,12 @@ _CONSTANT_METRIC = 4.0
 
 @dataclass(frozen=True)
 class Settings:
-    """How a problem is to be solved.
+    """How a problem is to be solved."""
 
-    Attributes
-    ----------
-    prior : str or None
-        When a weak prior is added: ``"auto"``, always for ``"weak"``, or never.
-    n_starts : int or None
-        The size of a wide search, if one is asked for.
-    """
-
+    # When a weak prior is added: ``"auto"``, always for ``"weak"``, or never.
     prior: str | None = None
     max_iter: int = MAX_ITER
+    # The size of a wide search, if one is asked for.
     n_starts: int | None = None
 
 
@@ -52,17 +46,11 @@ def layout_of(family: Family, widths: tuple[int, ...], n_nodes: int) -> Layout:
 
 @dataclass(frozen=True, eq=False)
 class Coordinates(WithoutCaches):
-    """How the solver's working coefficients, which leave aliased columns out, make the user's.
+    """How the solver's working coefficients, which leave aliased columns out, make the user's."""
 
-    Attributes
-    ----------
-    parts : tuple
-        For each part, the matrix that takes its working coefficients to the user's, or None for the identity.
-    sizes : tuple of ndarray
-        For each part, the root mean squares of the user's columns.
-    """
-
+    # For each part, the matrix that takes its working coefficients to the user's, or None for the identity.
     parts: tuple[Array | None, ...]
+    # For each part, the root mean squares of the user's columns.
     sizes: tuple[Array, ...]
     n_constants: int
 
@@ -71,9 +59,8 @@ class Coordinates(WithoutCaches):
         """The same for all the parameters."""
         if all(part is None for part in self.parts):
             return None
-        blocks = [
-            np.eye(len(size)) if part is None else part for part, size in zip(self.parts, self.sizes, strict=True)
-        ]
+        pairs = zip(self.parts, self.sizes, strict=True)
+        blocks = [np.eye(len(sizes)) if part is None else part for part, sizes in pairs]
         return block_diag(*blocks, np.eye(self.n_constants))
 
     @cached_property
@@ -91,24 +78,17 @@ class Coordinates(WithoutCaches):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What is to be maximised.
-
-    Attributes
-    ----------
-    parts : tuple of Conditioned
-        One for each of the family's first parameters, which have designs.
-    n_nodes : int
-        Quadrature nodes of the random intercept, or 0 without one.
-    as_conditioned : bool
-        Whether the rows and their weights are still those that the parts' cross-products are from.
-    """
+    """What is to be maximised."""
 
     family: Family
     rows: Rows
     totals: Totals
+    # One for each of the family's first parameters, which have designs.
     parts: tuple[Conditioned, ...]
     settings: Settings
+    # Quadrature nodes of the random intercept, or 0 without one.
     n_nodes: int = 0
+    # Whether the rows and their weights are still those that the parts' cross-products are from.
     as_conditioned: bool = True
 
     @classmethod
@@ -213,7 +193,7 @@ class Problem:
         start, weight = 0, self.totals.weight.mean()
         for span, part in zip(self.layout.spans, self.parts, strict=True):
             for out, penalties, by in ((given, part.given_penalties, start), (working, part.penalties, span.start)):
-                out += [replace(one, columns=shifted(one.columns, by), matrix=one.matrix * weight) for one in penalties]
+                out += [penalty.shifted(by).scaled(weight) for penalty in penalties]
             start += len(part.sizes)
         return Penalties(given, working)
 
@@ -224,6 +204,5 @@ class Problem:
 
 def _recombine(combinations: list[Array | None], block: Block) -> Block:
     pairs = zip(block.designs, combinations, strict=True)
-    return replace(
-        block, designs=tuple(design if matrix is None else design.recombine(matrix) for design, matrix in pairs)
-    )
+    designs = tuple(design if matrix is None else design.recombine(matrix) for design, matrix in pairs)
+    return replace(block, designs=designs)

@@ -1,7 +1,5 @@
 """Deviances and other sums over the rows at given parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -38,9 +36,8 @@ def _block_pearson(likelihood: Likelihood, arguments: Array, problems: Array, bl
 
 def pearson_sum(problem: Problem, params: Array, problems: Array) -> Array:
     """Return Pearson's χ² for each problem."""
-    return problem.rows.sum(
-        partial(_block_pearson, problem.likelihood, problem.likelihood.arguments(params)[0], problems)
-    )
+    arguments = problem.likelihood.arguments(params)[0]
+    return problem.rows.sum(partial(_block_pearson, problem.likelihood, arguments, problems))
 
 
 def among_parts(cells: Cells, block: Block) -> Cells:
@@ -49,28 +46,24 @@ def among_parts(cells: Cells, block: Block) -> Cells:
 
 
 def _block_expected(likelihood: Likelihood, arguments: Array, block: Block) -> Information:
-    cells = among_parts(
-        likelihood.family.expected_information(likelihood.predictors(block, arguments), block.trials), block
-    )
+    eta = likelihood.predictors(block, arguments)
+    cells = among_parts(likelihood.family.expected_information(eta, block.trials), block)
     last = len(likelihood.layout.parameters) - 1
-    return information_of(
-        block.designs, {(last, last): np.zeros(cells[MEAN, MEAN].shape)} | cells, block.stack_weights()
-    )
+    cells.setdefault((last, last), np.zeros(cells[MEAN, MEAN].shape))
+    return information_of(block.designs, cells, block.stack_weights())
 
 
 def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Information:
     """Return one problem's expected information, with none on the constants, plus that of its priors."""
-    information = problem.rows.sum(
-        partial(_block_expected, problem.likelihood, problem.likelihood.arguments(working[None])[0])
-    )
+    arguments = problem.likelihood.arguments(working[None])[0]
+    information = problem.rows.sum(partial(_block_expected, problem.likelihood, arguments))
     return information.plus(log_priors(problem, priors, working[None])[1]).take(0)
 
 
 def _block_null(family: Family, others: Predictors, level: Array, problems: Array, block: Block) -> Evaluation:
     rows = family.derivatives(for_problems(block.y, problems), [level + block.offset(MEAN), *others], block.trials)
-    value, score, information = (
-        block.total(term, problems) for term in (rows.value, rows.score[0], rows.information[0, 0])
-    )
+    terms = rows.value, rows.score[MEAN], rows.information[MEAN, MEAN]
+    value, score, information = (block.total(term, problems) for term in terms)
     return value, score[:, None], DenseInformation(information[:, None, None])
 
 
@@ -111,20 +104,13 @@ def comparable_null_deviance(family: Family, rows: Rows) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """What one more pass over the rows tells about a fit.
+    """What one more pass over the rows tells about a fit."""
 
-    Attributes
-    ----------
-    ranges : ndarray of shape (..., parts, 2)
-        The range of each predictor, without its offset, where the training rows determine it.
-    at_limit : ndarray of shape (parts, 2)
-        For each predictor of a single fit, the rows in which it has gone to minus and to plus infinity.
-    pearson, deviance, null_deviance
-        R's goodness-of-fit figures. They are NaN but for a GLM, and the last is only found for a single fit.
-    """
-
+    # The range of each predictor, without its offset, where the training rows determine it. Shape (..., parts, 2).
     ranges: Array
+    # For each predictor of a single fit, the rows in which it has gone to minus and to plus infinity. Shape (parts, 2).
     at_limit: Array
+    # R's goodness-of-fit figures. They are NaN but for a GLM, and the last is only found for a single fit.
     pearson: Any = np.nan
     deviance: Any = np.nan
     null_deviance: float = np.nan
@@ -144,9 +130,8 @@ def statistics_of(
     if is_glm and intercept is not None:
         best = family.best_constant(rate := totals.response / totals.size)
         level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))
-    extremes, at_limit, *sums = problem.rows.sum(
-        partial(_block_statistics, likelihood, arguments, threshold, is_glm, level)
-    )
+    of_block = partial(_block_statistics, likelihood, arguments, threshold, is_glm, level)
+    extremes, at_limit, *sums = problem.rows.sum(of_block)
     ranges = (reduce(np.maximum, extremes) * _SIDES).reshape(*working.shape[:-1], -1, 2)
     if not is_glm:
         return Statistics(ranges, at_limit), None

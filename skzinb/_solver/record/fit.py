@@ -1,7 +1,5 @@
 """The immutable record of one fit, or of a stack of them. It holds no rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,59 +17,39 @@ from skzinb._solver.strength.prior_width import widest
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
-    """One penalised curve.
+    """One penalised curve."""
 
-    Attributes
-    ----------
-    columns : slice
-        Its place among all the parameters.
-    edf : float
-        Its effective degrees of freedom.
-    contrasts : ndarray of shape (rank, columns)
-        The combinations of its coefficients that the data, rather than the penalty, decide.
-    """
-
+    # Its place among all the parameters.
     columns: slice
+    # Its effective degrees of freedom.
     edf: float
+    # The combinations of its coefficients that the data, rather than the penalty, decide. Shape (rank, columns).
     contrasts: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
-    """The smoothing that was chosen.
-
-    Attributes
-    ----------
-    covariance : Information or None
-        What the uncertainty of the strengths adds to that of the working parameters.
-    """
+    """The smoothing that was chosen."""
 
     log_strengths: Array
     penalty: Information
+    # What the uncertainty of the strengths adds to that of the working parameters.
     covariance: Information | None
     smooths: tuple[Smooth, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Stabilisation:
-    """The priors that acted.
+    """The priors that acted."""
 
-    Attributes
-    ----------
-    priors : tuple of Prior
-        In a stack, with an infinite sd for the fits that did without.
-    reference, log_posterior
-        The working parameters that are best under the widest priors, and their objective with those priors.
-    separated : ndarray of bool
-        Marks the mean part's coefficients that have no maximum-likelihood estimate. It may be empty.
-    allowance : Information or None
-        What the covariance of the working parameters gains where the amount of inflation is poorly known.
-    """
-
+    # In a stack, with an infinite sd for the fits that did without.
     priors: tuple[Prior, ...]
+    # The working parameters that are best under the widest priors, and their objective with those priors.
     reference: Array
     log_posterior: Any
+    # Marks the mean part's coefficients that have no maximum-likelihood estimate. It may be empty.
     separated: Array
+    # What the covariance of the working parameters gains where the amount of inflation is poorly known.
     allowance: Information | None = None
 
 
@@ -91,41 +69,31 @@ class Fit(WithoutCaches):
     """A maximum and what is known about it. In a stack, whatever differs between the fits has a leading axis.
 
     Only a single fit is examined for a boundary. In a stack, a direction that a fit leaves open has a huge variance.
-
-    Attributes
-    ----------
-    params, working : ndarray
-        The user's parameters, and the solver's, which leave aliased columns out and have a constant's working value.
-    bread : Information
-        The inverse information in working parameters at ``reference``, with no variance in the open directions.
-    value : float
-        The solver's objective, without penalty or priors.
-    df : float
-        Parameters estimated, effective ones under a penalty or a prior, a free scale included.
-    aliased, diverging : ndarray of shape (p, k)
-        The open directions in the user's parameters, of unit length in the columns' sizes.
-    at_zero : ndarray of bool of shape (p,)
-        Marks a constant whose maximum is at 0.
-    effects : ndarray or None
-        The posterior mode of each group's random effects.
     """
 
     family: Family
     coordinates: Coordinates
     settings: Settings
     observed: Observed
+    # The user's parameters, and the solver's, which leave aliased columns out and have a constant's working value.
     params: Array
     working: Array
+    # The inverse information in working parameters at ``reference``, with no variance in the open directions.
     bread: Information
+    # The solver's objective, without penalty or priors.
     value: Any
     loglik: Any
+    # Parameters estimated, effective ones under a penalty or a prior, a free scale included.
     df: Any
     converged: Any
     n_iter: Any
+    # The open directions in the user's parameters, of unit length in the columns' sizes. Shape (p, k).
     aliased: Array
     diverging: Array
+    # Marks a constant whose maximum is at 0. Shape (p,).
     at_zero: Array
     n_nodes: int = 0
+    # The posterior mode of each group's random effects.
     effects: Array | None = None
     statistics: Statistics | None = None
     smoothing: Smoothing | None = None

@@ -1,7 +1,5 @@
 """Turn maxima into the record of a fit."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -68,9 +66,8 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     smoothing, stabilisation, coordinates = fit.smoothing, fit.stabilisation, problem.coordinates
     if stabilisation is not None:
         reference = np.where(boundary.at_zero, 0, stabilisation.reference)
-        stabilisation = replace(
-            stabilisation, reference=reference, allowance=allowance_for_skew(problem, maxima, bread)
-        )
+        allowance = allowance_for_skew(problem, maxima, bread)
+        stabilisation = replace(stabilisation, reference=reference, allowance=allowance)
     return replace(
         fit,
         params=coordinates.to_user(problem.layout.natural(working)),
@@ -101,9 +98,7 @@ def _record(problem: Problem, maxima: Maxima, bread: Information, value: Array, 
         aligned = maxima.aligned_reference(problem)[members]
         stabilisation = Stabilisation(maxima.priors, aligned, log_posterior[members], separated)
     loglik = totals.constant + family.profiled_loglik(-2 * value, totals.n, totals.weight, totals.log_weights)
-    averages = (
-        values[members] for values in (totals.weight, totals.response / totals.weight, totals.zeros / totals.weight)
-    )
+    averages = [totals.weight[members], *(np.array([totals.response, totals.zeros]) / totals.weight)[:, members]]
     aliased = np.zeros((len(coordinates.all_sizes), 0))
     if any(part.aliases.size for part in problem.parts):
         aliased = block_diag(*(part.aliases for part in problem.parts), np.zeros((coordinates.n_constants, 0)))
@@ -141,9 +136,8 @@ def _shrinkage_under_priors(problem: Problem, maxima: Maxima, penalty: Informati
     def supplied(solution: Solution, priors: tuple[Prior, ...]) -> Array:
         precision = log_priors(problem, priors, solution.params)[1]
         assert precision is not None
-        return np.nan_to_num(
-            (solution.information + problem.ridge).inverse_blocks().trace_with(precision.plus(penalty))
-        )
+        covariance = (solution.information + problem.ridge).inverse_blocks()
+        return np.nan_to_num(covariance.trace_with(precision.plus(penalty)))
 
     # Choosing a narrower prior from the data costs one parameter, but never more than it saves.
     shrinkage = np.maximum(supplied(maxima.solution, maxima.priors) - 1, supplied(maxima.reference, maxima.widest))

@@ -1,7 +1,5 @@
 """Each row's score and leverage: what robust covariances and diagnostics are made of."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
@@ -69,9 +67,8 @@ class RowScores:
 
     def leverages(self, block: Block, forms: dict[tuple[int, int], Array]) -> list[Array]:
         """Return the rows' leverages on each predictor."""
-        cells = self.likelihood.family.expected_information(
-            self.likelihood.predictors(block, self.arguments), block.trials
-        )
+        eta = self.likelihood.predictors(block, self.arguments)
+        cells = self.likelihood.family.expected_information(eta, block.trials)
         out = [np.zeros(block.n_rows) for _ in block.designs]
         for (i, j), cell in among_parts(cells, block).items():
             for k in {i, j}:
@@ -82,7 +79,6 @@ class RowScores:
 def expected_bread(problem: Problem, working: Array, penalty: Information | None, priors: Sequence[Prior]) -> Array:
     """Return the inverse expected information of the coefficients, on the directions that have any."""
     axes = principal_axes(expected_information(problem, working, priors).plus(penalty), problem.metric)
-    floor = (
-        1e-7 * problem.likelihood.unit(np.ones(1)) if problem.family.link.unit_free else 1e-14 * axes.curvature.max()
-    )
+    unit_free = problem.family.link.unit_free
+    floor = 1e-7 * problem.likelihood.unit(np.ones(1)) if unit_free else 1e-14 * axes.curvature.max()
     return axes._replace(curvature=np.where(axes.curvature > floor, axes.curvature, np.inf)).inverse().dense()

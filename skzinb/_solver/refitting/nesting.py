@@ -1,7 +1,5 @@
 """Problems that lie inside one another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +8,6 @@ from scipy import linalg, sparse
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.information.assembly import shifted
 from skzinb._solver.likelihood.rows import Block, LocalRows
 from skzinb._solver.problem.prior import Prior, penalised
 from skzinb._solver.problem.problem import Problem
@@ -22,9 +19,9 @@ def without_columns(problem: Problem, block: Block, part: int, columns: slice) -
     designs, penalties = list(block.designs), [conditioned.given_penalties for conditioned in problem.parts]
     designs[part] = designs[part].select(np.delete(np.arange(designs[part].width), columns))
     penalties[part] = [
-        replace(one, columns=shifted(one.columns, (columns.start - columns.stop) * (one.columns.start >= columns.stop)))
-        for one in penalties[part]
-        if not columns.start <= one.columns.start < columns.stop
+        penalty.shifted(columns.start - columns.stop) if penalty.columns.start >= columns.stop else penalty
+        for penalty in penalties[part]
+        if not columns.start <= penalty.columns.start < columns.stop
     ]
     rows = LocalRows(replace(block, designs=tuple(designs)))
     return Problem.of(problem.family, rows, penalties, problem.settings, problem.n_nodes, totals=problem.totals)
@@ -73,9 +70,8 @@ def priors_within(small: Problem, large: Problem, priors: Sequence[Prior]) -> tu
 
 def score_statistic(problem: Problem, working: Array, priors: Sequence[Prior]) -> float:
     """Return U' I⁻¹ U at a point, with the expected information where R uses it."""
-    _, (gradient,), information = penalised(problem.likelihood, problem, priors).evaluate(
-        working[None], np.zeros(1, int)
-    )
+    objective = penalised(problem.likelihood, problem, priors)
+    _, (gradient,), information = objective.evaluate(working[None], np.zeros(1, int))
     matrix, size = information.dense()[0], np.sqrt(problem.metric.diagonal())
     if problem.family.is_orthogonal and not problem.n_nodes:
         # That has no information on the constants, so the pseudo-inverse holds them fixed.

@@ -1,7 +1,5 @@
 """Profile-likelihood limits, all of them as one stack of constrained fits."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from skzinb._core import Array, thresholds

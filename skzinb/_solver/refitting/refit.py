@@ -1,7 +1,5 @@
 """The one interface through which inference fits a model again."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -61,8 +61,8 @@ class Candidate:
     """
 
     def __init__(self, rows: Array, terms: Sequence[Term], subjects: Subjects, method: Any) -> None:
-        widths, penalties = [term.width for term in terms], [one for term in terms for one in term.penalties]
-        self.penalty = next((one for one in penalties if isinstance(one, ScadPenalty)), ScadPenalty())
+        widths, penalties = [term.width for term in terms], [item for term in terms for item in term.penalties]
+        self.penalty = next((penalty for penalty in penalties if isinstance(penalty, ScadPenalty)), ScadPenalty())
         self.observed = Observed(float(len(y := rows[-1])), len(y), float(len(y)), y.mean(), np.mean(y == 0))
         self.n, self.free, self.subjects, self.method = rows.shape[1], widths[0], subjects, method
         self.blocks = np.repeat(np.arange(len(widths)), widths)
@@ -128,9 +128,8 @@ class Candidate:
         combinations = np.column_stack([-params, np.ones(len(params))])
         squares = np.maximum(np.vecdot(combinations @ model.products, combinations), 1e-14 * model.products[-1, -1])
         active = self.active(params)
-        terms = np.count_nonzero(
-            active[:, self.free :] @ np.eye(self.blocks.max() + 1)[self.blocks[self.free :]], axis=1
-        )
+        members = np.eye(self.blocks.max() + 1)[self.blocks[self.free :]]
+        terms = np.count_nonzero(active[:, self.free :] @ members, axis=1)
         # The extended BIC also charges for the search among the terms.
         charge = np.log(self.n) * active.sum(axis=1) + 2 * np.log(max(self.blocks.max(), 1)) * terms
         return strengths, self.n * np.log(squares / self.n) + model.log_determinant + charge, params
@@ -150,9 +149,8 @@ class Candidate:
                 if at.shape[1] <= left_out.shape[2]:
                     errors = solve_positive(np.eye(at.shape[1]) - left_out @ left_out.mT, errors)
                 else:
-                    errors = errors + left_out @ solve_positive(
-                        np.eye(left_out.shape[2]) - left_out.mT @ left_out, left_out.mT @ errors
-                    )
+                    remaining = np.eye(left_out.shape[2]) - left_out.mT @ left_out
+                    errors = errors + left_out @ solve_positive(remaining, left_out.mT @ errors)
                 out[i] += (errors**2).sum()
         return np.nan_to_num(out, nan=np.inf) + 1e-14 * model.products[-1, -1]
 
@@ -250,20 +248,15 @@ class Weighted:
         # In these units λ has none, and a coefficient's standard error is about 1 / √n.
         self.weight = np.trace(rest[:-1, :-1]) / max(len(rest) - 1, 1) or 1.0
         self.unit = np.sqrt(components.variance * candidate.n / self.weight) or 1.0
-        self.scad = ScadProblem(
-            rest[:-1, :-1] / self.weight,
-            rest[:-1, -1] / self.weight / self.unit,
-            candidate.blocks[free:] - 1,
-            candidate.penalty,
-        )
+        curvature, target = rest[:-1, :-1] / self.weight, rest[:-1, -1] / self.weight / self.unit
+        self.scad = ScadProblem(curvature, target, candidate.blocks[free:] - 1, candidate.penalty)
 
     def solve(self, strengths: Array, tolerance: float, max_iter: int, start: Array | None = None) -> tuple[Array, int]:
         """Return all the parameters at each strength, and the iterations taken."""
         if strengths.any():
             scaled = None if start is None else start[self.free :] / self.unit
-            params, n_iter = self.scad.solve(
-                strengths, tolerance * (1 + np.abs(self.scad.target).max() * 1e-3), max_iter, scaled
-            )
+            tolerance *= 1 + np.abs(self.scad.target).max() * 1e-3
+            params, n_iter = self.scad.solve(strengths, tolerance, max_iter, scaled)
         else:
             params, n_iter = self.scad.unpenalised[None], 1
         params = params * self.unit

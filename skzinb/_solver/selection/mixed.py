@@ -34,9 +34,8 @@ class Subjects:
         def total(rows: slice) -> tuple[int, Array]:
             # Where a subject's rows are together, a block meets few subjects.
             codes = self.codes[rows] - (first := self.codes[rows].min())
-            return first, np.array(
-                [[np.bincount(codes, w * column) for w in self.random[:, rows]] for column in columns[:, rows]]
-            )
+            sums = [[np.bincount(codes, w * column) for w in self.random[:, rows]] for column in columns[:, rows]]
+            return first, np.array(sums)
 
         out = np.zeros((len(self.sizes), len(self.random), len(columns)))
         for first, sums in thread_map(total, row_slices(len(self.codes), max(2 * thresholds.LIGHT_ROWS, len(out)))):
@@ -132,9 +131,8 @@ def by_moments(products: CrossProducts, tolerance: float, start: Array | None = 
         solved = np.linalg.solve(weighted[:-1, :-1], np.column_stack([weighted[:-1, -1], within[:-1, :-1]]))
         combination = np.append(-solved[:, 0], 1)
         # The coefficients use up some of the degrees of freedom within subjects.
-        variance = max(combination @ within @ combination, 1e-14 * products.total[-1, -1]) / max(
-            spare - np.trace(solved[:, 1:]), 1
-        )
+        squares = max(combination @ within @ combination, 1e-14 * products.total[-1, -1])
+        variance = squares / max(spare - np.trace(solved[:, 1:]), 1)
         sums = products.by_subject @ combination
         target = (sums.T * weights) @ sums / variance - noise
         values, vectors = np.linalg.eigh(np.linalg.solve(equations, target.ravel()).reshape(size, size))

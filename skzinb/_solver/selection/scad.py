@@ -1,7 +1,5 @@
 """A quadratic loss with SCAD penalties on blocks of coefficients, for a stack of penalty levels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,16 +10,11 @@ from skzinb._core.terms import ScadPenalty
 
 @dataclass(frozen=True)
 class ScadProblem:
-    """Minimise θ'Hθ / 2 - b'θ + Σ SCAD(‖θ_j‖; λ / ‖unpenalised θ_j‖).
-
-    Attributes
-    ----------
-    blocks : ndarray of int
-        The block of each coefficient.
-    """
+    """Minimise θ'Hθ / 2 - b'θ + Σ SCAD(‖θ_j‖; λ / ‖unpenalised θ_j‖)."""
 
     curvature: Array
     target: Array
+    # The block of each coefficient.
     blocks: Array
     penalty: ScadPenalty = ScadPenalty()  # noqa: RUF009
 

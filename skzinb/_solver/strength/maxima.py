@@ -23,28 +23,19 @@ _UNSKEWED = 0.1
 
 @dataclass(eq=False)
 class Maxima:
-    """The fits of a stack of problems, with the smoothing and any priors that they are under.
+    """The fits of a stack of problems, with the smoothing and any priors that they are under."""
 
-    Attributes
-    ----------
-    solution : Solution
-        The estimates.
-    priors : tuple of Prior
-        At most one for each part, with an infinite sd for the problems that do without it.
-    reference : Solution
-        The fits under ``widest``. The data say little about the width of the zero part's prior, so
-        intervals and tests must not rest on a narrow one.
-    separated : ndarray of bool of shape (stack, columns of the mean part) or None
-        The user's coefficients that have no maximum-likelihood estimate.
-    smoothing_covariance : Information or None
-        What the uncertainty of the smoothing adds to each covariance.
-    """
-
+    # The estimates.
     solution: Solution
+    # The fits under ``widest``. The data say little about the width of the zero part's prior, so intervals and tests
+    # must not rest on a narrow one.
     reference: Solution
     log_strengths: Array
+    # At most one for each part, with an infinite sd for the problems that do without it.
     priors: tuple[Prior, ...] = ()
+    # The user's coefficients that have no maximum-likelihood estimate. Shape (stack, columns of the mean part).
     separated: Array | None = None
+    # What the uncertainty of the smoothing adds to each covariance.
     smoothing_covariance: Information | None = None
 
     @property

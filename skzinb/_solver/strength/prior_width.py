@@ -1,7 +1,5 @@
 """Let the data choose how wide a prior is."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from skzinb._core import Array, for_problems

@@ -8,7 +8,6 @@ penalised coefficients, with the rest at their best.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,9 +21,9 @@ from skzinb._solver.maximum.local import Maximiser
 from skzinb._solver.optimiser.newton import Solution, maximise
 from skzinb._solver.optimiser.objective import Evaluation, Objective, plain_metric
 from skzinb._solver.problem.penalties import Penalties
-from skzinb._solver.problem.prior import Prior
 from skzinb._solver.problem.problem import Problem
 from skzinb._solver.problem.statistics import pearson_sum
+from skzinb._solver.strength.maxima import Maxima
 
 # With ρ = 0 a penalty is as strong as all the rows together; curves are mostly far less smooth.
 _START = -4.0
@@ -40,20 +39,14 @@ def starting_strengths(problem: Problem) -> Array:
 
 
 class _Profiled(NamedTuple):
-    """A stack's quadratic expansions in the penalised coefficients alone.
+    """A stack's quadratic expansions in the penalised coefficients alone."""
 
-    Attributes
-    ----------
-    information : ndarray of shape (stack, q, q)
-        That of the data, made positive definite by adding ``repair``: a mixture's need not be.
-    penalty : ndarray of shape (stack, q, q)
-    follow : ndarray of shape (stack, p, q)
-        How all the parameters move with these.
-    """
-
+    # That of the data, made positive definite by adding ``repair``: a mixture's need not be. Shape (stack, q, q).
     information: Array
     repair: Array
+    # Shape (stack, q, q).
     penalty: Array
+    # How all the parameters move with these. Shape (stack, p, q).
     follow: Array
 
     @classmethod
@@ -133,15 +126,13 @@ def _scales(problem: Problem, profiled: _Profiled, params: Array, problems: Arra
     return pearson_sum(problem, params, problems) / np.maximum(df_residual, 1) + 1e-300
 
 
-def smooth(
-    problem: Problem, solution: Solution, log_strengths: Array, tolerance: float, priors: Sequence[Prior]
-) -> tuple[Solution, Array, Information]:
-    """Improve ρ, given the fits at ``log_strengths``. Any priors count as data.
+def smooth(problem: Problem, maxima: Maxima, tolerance: float) -> tuple[Solution, Array, Information]:
+    """Improve ρ, given rough maxima. Their widest priors count as data.
 
     Returns the fits, ρ, and the covariance that the uncertainty of ρ adds to the parameters.
     """
-    log_strengths, solution, scales = log_strengths.copy(), solution.copy(), np.ones(len(log_strengths))
-    active = np.flatnonzero(np.isfinite(solution.value))
+    log_strengths, solution, priors = maxima.log_strengths.copy(), maxima.reference.copy(), maxima.widest
+    scales, active = np.ones(len(log_strengths)), np.flatnonzero(np.isfinite(solution.value))
     previous, damping = np.zeros_like(log_strengths), np.ones_like(log_strengths)
     for _ in range(_MAX_ROUNDS):
         if not active.size:
@@ -156,16 +147,14 @@ def smooth(
         previous[active] = move
         log_strengths[active] += move * damping[active]
 
-        maximiser = Maximiser(problem, problem.penalty(log_strengths), tuple(priors))
+        maximiser = Maximiser(problem, problem.penalty(log_strengths), priors)
         refitted = maximiser.maximise(params, max(tolerance, 1e-3), active)
         distance = refitted.information.form(refitted.params - params) / scales[active]
         solution.put(active, replace(refitted, n_iter=refitted.n_iter + solution.n_iter[active]))
         active = active[distance > max(10 * tolerance, 1e-4)]
 
     if tolerance < 1e-3:
-        polished = Maximiser(problem, problem.penalty(log_strengths), tuple(priors)).maximise(
-            solution.params, tolerance
-        )
+        polished = Maximiser(problem, problem.penalty(log_strengths), priors).maximise(solution.params, tolerance)
         solution = replace(polished, n_iter=polished.n_iter + solution.n_iter)
     solution.converged[active] = False
     return solution, log_strengths, _added_covariance(problem, solution, log_strengths, scales)

@@ -6,8 +6,6 @@ likelihood chooses the prior's width. Then any direction in which the mean part 
 its own, which leaves the other coefficients as the data have them.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -67,9 +65,8 @@ class Stabiliser:
             return self.anew(None)
         if maximiser.sample_share is not None:
             solution = maximiser.first_maximum(self.tolerance)
-            return self.review(
-                solution, one_start_suffices(problem, zero_coefficient_error(problem, solution)) & solution.converged
-            )
+            trusted = one_start_suffices(problem, zero_coefficient_error(problem, solution))
+            return self.review(solution, trusted & solution.converged)
         # Strong inflation shows within a few steps, and then needs neither a pilot nor other starts.
         steps = min(_TRIAL_STEPS, problem.settings.max_iter)
         solution = maximise(maximiser.objective, maximiser.start, tolerance=1.0, max_iter=steps)
@@ -152,14 +149,10 @@ class Stabiliser:
         if weak.size:
             sd[weak], nearby = choose_sd(base, self._zero_prior, pilot.take(weak), problems[weak])
             # The estimate and the reference fit share their steps.
-            objective = Reindexed(base.objective, np.tile(problems[weak], 2))
+            twice = Reindexed(base.objective, np.tile(problems[weak], 2))
             prior = self._zero_prior.with_sd(np.append(sd[weak], np.maximum(sd[weak], PILOT_SD[ZERO])))
-            ends = maximise(
-                penalised(objective, self.problem, [prior]),
-                np.vstack([nearby, pilot.params[weak]]),
-                tolerance=self.tolerance,
-                max_iter=self.problem.settings.max_iter,
-            )
+            objective, starts = penalised(twice, self.problem, [prior]), np.vstack([nearby, pilot.params[weak]])
+            ends = maximise(objective, starts, tolerance=self.tolerance, max_iter=self.problem.settings.max_iter)
             ends.n_iter += np.tile(pilot.n_iter[weak], 2)
             solution.put(weak, ends.take(np.arange(len(weak))))
             reference.put(weak, ends.take(len(weak) + np.arange(len(weak))))
@@ -216,9 +209,8 @@ class Stabiliser:
 
     def _uninflated(self, params: Array) -> Array:
         out = params.copy()
-        out[:, self.problem.layout["zero"]] = (
-            _NO_INFLATION - self._zero_spread.average_offset
-        ) * self._zero_spread.constant
+        spread = self._zero_spread
+        out[:, self.problem.layout["zero"]] = (_NO_INFLATION - spread.average_offset) * spread.constant
         return out
 
     def _gains_nothing(self, base: Maximiser, params: Array, value: Array, problems: Array) -> Array:
@@ -256,9 +248,8 @@ class Stabiliser:
         prior.sd[problems], starts = choose_sd(self.maximiser, prior, pilot, problems)
 
         sd = maxima.priors[0].sd.copy() if maxima.priors else np.full(len(self.all), np.inf)
-        estimates, references, sd[problems] = self._stabilise_zero_part(
-            replace(self.maximiser, priors=(prior,)), problems, starts
-        )
+        under_prior = replace(self.maximiser, priors=(prior,))
+        estimates, references, sd[problems] = self._stabilise_zero_part(under_prior, problems, starts)
         priors = (prior, self._zero_prior.with_sd(sd)) if np.isfinite(sd).any() else (prior,)
         separated = np.zeros((len(self.all), len(problem.parts[MEAN].sizes)), bool)
         for i, directions in diverging.items():
