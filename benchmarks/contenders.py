@@ -135,9 +135,6 @@ class Tool:
     def score(self):
         return float(self.fitted.score(self.X, self.y))
 
-    def summary(self):
-        return self.fitted.summary().table["std_error"].iat[1]
-
     def job(self, operation):
         if operation != "fit" and not hasattr(self.fitted, operation):
             return None
@@ -205,10 +202,6 @@ class RTool:
         if operation == "fit":
             get = {"glmmTMB": "fixef({})$cond", "lme4": "fixef({})"}.get(self.name, "coef({})")
             return f"{get.format(self.call)}[{slope}]"
-        if operation == "summary":
-            table = {"fixest": "coeftable(summary({}))", "pscl": "coef(summary({}))$count"}
-            table["glmmTMB"] = "coef(summary({}))$cond"
-            return table.get(self.name, "coef(summary({}))").format(self.fitted) + '["x0", 2]'
         mean = f'predict({self.fitted}, newdata = d, type = "response")'
         if operation == "predict":
             return f"{mean}[1]"

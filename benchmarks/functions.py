@@ -62,7 +62,6 @@ def cells(n, shape, seed, wanted):
             stats(f"-mean(poisson()$dev.resids(d$poisson, {at_new_rows}, rep(1, nrow(d))))"),
         ),
         "neg_aic_scorer": (lambda: sz.neg_aic_scorer(model, data, y), {}),
-        "neg_bic_scorer": (lambda: sz.neg_bic_scorer(model, data, y), {}),
         "drop1": (
             lambda: sz.drop1(model, data, y, terms=["x0", "x1"] if shape else None)["statistic"].iat[1],
             stats(f'drop1(m, {"~ x0 + x1, " * bool(shape)}test = "LRT")$LRT[2]'),
@@ -70,14 +69,9 @@ def cells(n, shape, seed, wanted):
         "anova": (lambda: sz.anova([small, model], data, y)["statistic"].iat[1], stats("anova(small, m)$Deviance[2]")),
         "residuals": (lambda: sz.residuals(model, data, y).iat[0], stats("residuals(m)[1]")),
         "influence": (lambda: sz.influence(model, data, y)["cooks_distance"].iat[0], stats("cooks.distance(m)[1]")),
-        "wald_test": (
-            lambda: sz.wald_test(model, "g0" if levels == 5 else "x1").statistic,
-            {"fixest": f'w <- wald(f, "{"g0" if levels == 5 else "x1"}", print = FALSE); w$stat * w$df1'},
-        ),
         "curve": (lambda: sz.curve(zinb, data, "x0"), {}),
         "marginal_effects": (lambda: sz.marginal_effects(zinb, data, variables="x0"), {}),
         "dispersion_test": (lambda: sz.dispersion_test(model, data, y), {}),
-        "side_by_side": (lambda: sz.side_by_side([small, model]).table, {}),
         "fit_many, 3 responses": (
             lambda: sz.fit_many(poisson(terms), data, Y)["estimate"].iat[1],
             {"fixest": f"coef(fepois(c(poisson, negbin, inflated) ~ {absorbed}, d)[[1]])[2]"},
@@ -97,6 +91,6 @@ def cells(n, shape, seed, wanted):
         }
     if jobs := {name + shape: own for name, own in jobs.items() if wanted(name + shape)}:
         send_to_r(data)
-        run_r(f"m <- {glm}; small <- glm(poisson ~ x0, poisson, d); f <- fepois(poisson ~ {absorbed}, d, 'iid'); 0")
+        run_r(f"m <- {glm}; small <- glm(poisson ~ x0, poisson, d); 0")
     for name, (job, peers) in jobs.items():
         yield Cell(name, job, peers, rtol=5e-3)

@@ -17,6 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+# Nobody waits for a shorter job, so where both sides are quicker there is no race.
+NOTICED_SECONDS = 0.01
+
 _R_SERVER = """
 options(warn = -1)
 for (name in c("splines", "MASS", "pscl", "glmmTMB", "mgcv", "sandwich", "lme4", "fixest"))
@@ -130,26 +133,37 @@ def duration(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def _fastest_peer(cell, answer):
-    """Return the fastest peer that reaches our answer, or failing that any: its seconds, name and verdict."""
-    slack, timed = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer), []
+def _time_peers(cell, answer):
+    """Return the peers that gave an answer, the fastest at our answer first, and the names of those that failed."""
+    slack, timed, failed = 0.01 + 1e-7 * abs(answer) if cell.rtol is None else cell.rtol * abs(answer), [], []
     for name, job in cell.peers.items():
         # A peer that is far behind another needs no second run.
         best = min((own[1] for own in timed if not own[0]), default=np.inf) / cell.repeat
-        seconds, value = measure(job, hopeless=min(2, 0.2 + 3 * best))
+        try:
+            seconds, value = measure(job, hopeless=min(2, 0.2 + 3 * best))
+        except (ArithmeticError, RuntimeError, ValueError):
+            seconds = value = np.nan
+        if np.isnan(seconds) or (cell.compare and np.isfinite(answer) and not np.isfinite(value)):
+            failed.append(name)
+            continue
         gap = value - answer if cell.compare else np.nan
         verdict = "not compared" if np.isnan(gap) else f"no, peer {gap:+.3g}" if abs(gap) > slack else "yes"
-        timed += [] if np.isnan(seconds) else [(abs(gap) > slack, seconds * cell.repeat, name, verdict)]
-    return min(timed)[1:] if timed else None
+        timed.append((abs(gap) > slack, seconds * cell.repeat, name, verdict))
+    return [own[1:] for own in sorted(timed)], ", ".join(failed)
 
 
 class Outcome(NamedTuple):
     seconds: float
     megabytes: float
+    failed: str
     peer: str = "none"
     ratio: float = np.nan
     verdict: str = ""
     top: str = ""
+
+    @property
+    def is_noticed(self):
+        return np.fmax(self.seconds, self.seconds * self.ratio) >= NOTICED_SECONDS
 
 
 def _in_turns(ours, peer, rounds=5):
@@ -161,13 +175,15 @@ def run(cell):
     """Time a cell and its peers. If it is near or short of 2x, time it again beside the fastest, and profile it."""
     seconds, answer = measure(cell.ours)
     megabytes = peak_megabytes(cell.ours)
-    if (peer := _fastest_peer(cell, answer)) is None:
-        return Outcome(seconds, megabytes)
-    ratio = peer[0] / seconds
-    if cell.repeat == 1 and ratio < (2.5 if seconds < 0.4 else 1.3):
-        seconds, theirs = _in_turns(cell.ours, cell.peers[peer[1]])
-        ratio = theirs / seconds
-    return Outcome(seconds, megabytes, peer[1], ratio, peer[2], top_of_profile(cell.ours) if ratio < 2 else "")
+    timed, failed = _time_peers(cell, answer)
+    if not timed:
+        return Outcome(seconds, megabytes, failed)
+    theirs, peer, verdict = timed[0]
+    is_race = max(seconds, theirs) >= NOTICED_SECONDS
+    if is_race and cell.repeat == 1 and theirs / seconds < (2.5 if seconds < 0.4 else 1.3):
+        seconds, theirs = _in_turns(cell.ours, cell.peers[peer])
+    top = top_of_profile(cell.ours) if is_race and theirs < 2 * seconds else ""
+    return Outcome(seconds, megabytes, failed, peer, theirs / seconds, verdict, top)
 
 
 def times(ratio):
@@ -177,10 +193,10 @@ def times(ratio):
 
 def report(cells, only=""):
     """Print a Markdown table with one row for each cell."""
-    print("| Job | skzinb | Peak MB | Fastest peer | Ratio | Same answer | Top of profile, if under 2x |")
-    print("|:--|--:|--:|:--|--:|:--|:--|")
+    print("| Job | skzinb | Peak MB | Fastest peer | Ratio | Same answer | Failed | Top of profile, under 2x |")
+    print("|:--|--:|--:|:--|--:|:--|:--|:--|")
     for cell in (cell for cell in cells if re.search(only, cell.name)):
         own = run(cell)
         peer = (f"{own.peer} {duration(own.ratio * own.seconds)}", times(own.ratio)) if own.verdict else ("none", "")
-        row = cell.name, duration(own.seconds), f"{own.megabytes:,.1f}", *peer, own.verdict, own.top
+        row = cell.name, duration(own.seconds), f"{own.megabytes:,.1f}", *peer, own.verdict, own.failed, own.top
         print("|", " | ".join(row), "|", flush=True)

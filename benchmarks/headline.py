@@ -102,9 +102,11 @@ def repeated_measures(seed):
         job = fitting(sz.CountGLMRegressor(terms, random_intercept="site"), data, data["count"])
         peer = f"logLik(glmmTMB(count ~ {terms} + (1 | site), d, nbinom2))"
         yield Cell(f"Random-intercept NB, {len(data):,} rows", job, {"glmmTMB": peer}, rtol=3e-4)
+        # The salamanders' default fit is stabilised, so its answer is not glmmTMB's.
         job = fitting(sz.ZeroInflatedRegressor(terms, zero, random_intercept="site"), data, data["inflated"])
         peer = f"logLik(glmmTMB(inflated ~ {terms} + (1 | site), d, nbinom2, ~ {zero}))"
-        yield Cell(f"Random-intercept ZINB, {len(data):,} rows", job, {"glmmTMB": peer}, rtol=3e-4)
+        name = f"Random-intercept ZINB, {len(data):,} rows"
+        yield Cell(name, job, {"glmmTMB": peer}, rtol=3e-4, compare=data is large)
         job = fitting(sz.ZeroInflatedRegressor(zero, random_intercept="site"), data, data["inflated"])
         peer = zinb_job(sz.SplineFeatures(zero).fit_transform(data), data["inflated"], pd.factorize(data["site"])[0])
         name = f"Random-intercept ZINB, one column in both parts, {len(data):,} rows"

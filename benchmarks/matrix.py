@@ -1,8 +1,11 @@
-"""Every estimator and function, through each interface, at several sizes and shapes."""
+"""Every estimator and function, through each interface, at several sizes and shapes.
 
-import compileall
+Unless a job says otherwise, a formula has 8 numeric columns and 2 categories, and an array 10 columns. A sparse matrix
+is 2% filled. A Pipeline has two splines, and its search 3 knot counts and 3 folds. The varying-coefficient model is
+unpenalised, as lme4's is. statsmodels is timed on arrays only, and a peer is left out where it would take minutes.
+"""
+
 import re
-import subprocess
 import sys
 import warnings
 from collections import defaultdict
@@ -25,7 +28,7 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 import skzinb as sz
 
 SIZES = (200, 10_000, 1_000_000)
-OPERATIONS = ("fit", "predict", "score", "summary")
+OPERATIONS = ("fit", "predict", "score")
 # The models that are timed on the wide, sparse and many-level data at the largest size too.
 MAIN = ("Gaussian", "Poisson", "NB", "ZINB")
 # The most rows x columns² at which a peer takes seconds rather than minutes. fixest's count leaves categories out.
@@ -142,19 +145,20 @@ def _one_hot_pipelines(data, wanted):
 
 
 def _cells(n, seed, wanted):
+    operations = OPERATIONS if n == SIZES[-1] else OPERATIONS[:1]
     shaped = [model for model in MODELS if model.name in MAIN or n < SIZES[-1]]
     shapes = {"": (8, (4, 5) if n == 200 else (10, 30)), ", 200 columns": (200, ()), ", 1,000 levels": (8, (1000,))}
     for shape, (numeric, levels) in list(shapes.items())[: 1 if n == 200 else None]:
         data = cache(partial(Data, n, numeric, levels, seed))
         for model in shaped if shape else MODELS:
             tools = cache(lambda model=model, data=data: _formula_tools(model, data()))
-            yield from _operations(model, f"formula{shape}", OPERATIONS, wanted, tools)
+            yield from _operations(model, f"formula{shape}", operations, wanted, tools)
     for shape, numeric in {"array": 10, "array, 200 columns": 200, "sparse, 200 columns": 200}.items():
         data = cache(partial(Data, n, numeric, (), seed))
         array = cache(lambda data=data, shape=shape: _array(data(), "sparse" in shape))
         for model in [own for own in (MODELS if numeric == 10 else shaped * (n > 200)) if not own.grouped]:
             tools = cache(lambda model=model, data=data, array=array: _array_tools(model, data(), array()))
-            yield from _operations(model, shape, OPERATIONS[:3], wanted, tools)
+            yield from _operations(model, shape, operations, wanted, tools)
     data = Data(n, 10, (), seed)
     for model in MODELS:
         yield from _pipelines(model, data, wanted)
@@ -170,25 +174,8 @@ def _array(data, thinned):
     return sparse.csr_array(X * (X > 2.05)) if thinned else X
 
 
-def _importing(statement):
-    if subprocess.run([sys.executable, "-c", statement], capture_output=True).returncode:
-        raise ImportError(statement)
-
-
-def _import_cell():
-    # An installed package has its bytecode, and a checkout may not.
-    compileall.compile_dir(sz.__path__[0], quiet=1)
-    statements = {
-        "scikit-learn": "from sklearn.linear_model import PoissonRegressor",
-        "glum": "from glum import GeneralizedLinearRegressor",
-        "statsmodels": "from statsmodels.api import GLM",
-    }
-    peers = {name: partial(_importing, statement) for name, statement in statements.items()}
-    return Cell("Import", partial(_importing, "from skzinb import CountGLMRegressor"), peers)
-
-
 def report(seed, only):
-    """Print one row for each job, with a column for each size. ``only`` is matched against "job @ rows"."""
+    """Print a row for each job that a user waits for, with a column a size. ``only`` must match "job @ rows"."""
     warnings.simplefilter("ignore", sz.SkzinbWarning)
     table, ratios = defaultdict(dict), []
     for n in SIZES:
@@ -196,14 +183,14 @@ def report(seed, only):
         def wanted(name, n=n):
             return re.search(only, f"{name} @ {n}")
 
-        for cells in ([_import_cell()] * (n == SIZES[0] and bool(wanted("Import"))), _cells(n, seed, wanted)):
-            for cell in cells:
-                outcome = harness.run(cell)
+        for cell in _cells(n, seed, wanted):
+            if (outcome := harness.run(cell)).is_noticed:
                 table[cell.name][n] = _entry(outcome)
                 ratios += [outcome.ratio] * bool(outcome.verdict)
                 print(f"{cell.name} @ {n}: {table[cell.name][n]}", file=sys.stderr, flush=True)
     slower, between, fast = np.histogram(ratios, [0, 1, 2, np.inf])[0]
     print(f"Of the {len(ratios)} cells with a peer, {fast} reach 2x, {between} are between and {slower} are slower.\n")
+    print("† Another model or basis, or no answer to compare. ‡ Another answer. In brackets, our profile's top.\n")
     print("| Job |", " | ".join(f"{n:,} rows" for n in SIZES), "|\n|:--|" + ":--|" * len(SIZES))
     for name, entries in table.items():
         print(f"| {name} |", " | ".join(entries.get(n, "") for n in SIZES), "|")
@@ -211,6 +198,7 @@ def report(seed, only):
 
 def _entry(outcome):
     text = f"{duration(outcome.seconds)}, {outcome.megabytes:,.{int(outcome.megabytes < 10)}f} MB"
+    text += f" [{outcome.failed} failed]" if outcome.failed else ""
     if not outcome.verdict:
         return text
     ratio = times(outcome.ratio) if outcome.ratio >= 1 else f"**{times(outcome.ratio)}**"

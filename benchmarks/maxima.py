@@ -49,7 +49,5 @@ def report(seed):
             *(f"{round(gap, 2) + 0:.2f} |".replace("nan", "fails") for gap in gaps[-1]),
             flush=True,
         )
-    print(
-        f"| **Not below, of {len(gaps)}** |",
-        *(f"{count} |" for count in (~(np.array(gaps) < -0.01)).sum(axis=0)),
-    )
+    for label, counted in (("Not below", np.array(gaps) >= -0.01), ("The other failed", np.isnan(gaps))):
+        print(f"| **{label}, of {len(gaps)}** |", *(f"{count} |" for count in counted.sum(axis=0)))
