@@ -194,7 +194,7 @@ def dispersion_test(
     if method == "bootstrap" and sample_weight is not None:
         bound = bound.model.on(*repeated_rows(X, y, sample_weight))
     problem = bound.problem
-    null, alternative = (replace(problem, family=one).on(problem.rows) for one in problem.family.dispersion_pair())
+    null, alternative = (restack(replace(problem, family=one)) for one in problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
     fit = bound.model.fit
     return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.log_strengths, fit.widest, resampling)
