@@ -9,9 +9,7 @@ from math import isclose
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
 from skzinb._core import Array, cached_property
 from skzinb._estimators.base import LikelihoodRegressor
@@ -24,8 +22,8 @@ from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency, recall_columns
 from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
-from skzinb._model.reading import Observations, sorted_by_group
-from skzinb._report.sampling import check_repeats
+from skzinb._model.reading import Observations, Roles, sorted_by_group, weighted_rows
+from skzinb._report.sampling import Resampler
 from skzinb._solver import Block, Fit, LocalRows, Problem, Settings
 
 
@@ -102,6 +100,12 @@ class Model:
             return self.fitted
         return self.fitted.under_names(tuple(map(self.formula_matrix, range(len(self.fitted.matrices)))))
 
+    def weighted_rows(self, X: Any, sample_weight: Any) -> Array | None:
+        """Say which rows have any weight, or return None if all have. Rows without the weights' column all count."""
+        table, roles = self.table(X), self.fitted.reader.roles
+        roles = roles if roles.weights in table.names else Roles()
+        return weighted_rows(roles, table, read_frequency(sample_weight, Table(X)))
+
     def part_index(self, part: str) -> int:
         parts = [parameter.name for parameter in self.fit.layout.parts]
         if part not in parts:
@@ -115,6 +119,9 @@ class Model:
     def on_training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Bound:
         """Attach rows, refusing any but those that the model was fitted to."""
         bound = self.on(X, y, sample_weight)
+        for role in ("cluster", "strata"):
+            if (name := getattr(self.fitted.reader.roles, role)) is not None:
+                bound.seen.table.resolve(name, f"{role} column")
         block, observed = bound.unchecked, self.fit.observed
         if not bound.is_training:
             raise ValueError("These X and y are not the rows that the model was fitted to. Pass its training data.")
@@ -136,7 +143,8 @@ class Bound:
     def unchecked(self) -> Block:
         """``block`` with any missing values, which a prediction refuses at no cost."""
         reader = self.model.fitted.reader
-        roles = [role for role in ("cluster", "strata") if getattr(reader.roles, role) in self.seen.table.names]
+        has_design = {reader.roles.cluster, reader.roles.strata} <= {None, *self.seen.table.names}
+        roles = ("cluster", "strata") if has_design else ()
         return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen, checked=False)
 
     @cached_property
@@ -163,6 +171,12 @@ class Bound:
         settings = Settings(fit.settings.prior)
         return Problem.of(fit.family, self.rows, penalties, settings, fit.n_nodes, fit.coordinates.parts)
 
+    def resampler(self) -> Resampler:
+        """Return what draws ``rows`` again as they were sampled."""
+        covariance = self.model.fitted.covariance
+        resampler = Resampler.of(self.rows.whole, covariance.survey)
+        return resampler.rescaled() if covariance.kind == "survey" else resampler
+
     def row_wise(self, quantity: Callable[[Prediction], Any]) -> Array:
         """Return what a prediction gives for each row."""
         return self.model.fitted.row_wise(self.unchecked, quantity)
@@ -178,22 +192,3 @@ class Bound:
         out = np.full(len(self.seen.keep), np.nan)
         out[self.seen.keep] = values
         return out
-
-
-def repeated_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
-    """Write frequency weights out as rows, each of which a simulation then draws on its own."""
-    if (frequency := read_frequency(sample_weight, Table(X))) is None:
-        return X, y
-    check_repeats(frequency)
-    rows = np.arange(len(frequency)).repeat(frequency.astype(int))
-    return _safe_indexing(X, rows), _safe_indexing(y, rows)
-
-
-def refitted(template: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    """Fit a clone, sending any weights to the last step of a Pipeline."""
-    model, prefix = clone(template), ""
-    inner = model
-    while not isinstance(inner, LikelihoodRegressor | VaryingCoefficientRegressor) and sample_weight is not None:
-        prefix += f"{inner.steps[-1][0]}__" if isinstance(inner, Pipeline) else ""
-        inner = inner.steps[-1][1] if isinstance(inner, Pipeline) else inner.estimator
-    return model.fit(X, y, **({} if sample_weight is None else {f"{prefix}sample_weight": sample_weight}))

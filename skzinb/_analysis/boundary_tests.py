@@ -7,8 +7,9 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from skzinb._analysis.binding import Bound, Model, repeated_rows
+from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.null_models import Parametric
+from skzinb._analysis.refitting import repeated_rows, rows_of
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array
 from skzinb._core.design import Design
@@ -31,6 +32,11 @@ def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
             "This likelihood-ratio test assumes independent rows, so it is not valid with clusters or a survey design."
         )
     return unwrapped.on_training_rows(X, y, sample_weight)
+
+
+def _written_out(model: Model, X: Any, y: Any, sample_weight: Any) -> Bound:
+    rows = repeated_rows(X, sample_weight)
+    return model.on(rows_of(X, rows), rows_of(y, rows))
 
 
 def _ratios(
@@ -140,7 +146,7 @@ def zero_inflation_test(
         )
     resample = method == "bootstrap" or not constant
     if resample and sample_weight is not None:
-        bound = bound.model.on(*repeated_rows(X, y, sample_weight))
+        bound = _written_out(bound.model, X, y, sample_weight)
     alternative = bound.problem
     if "zero" not in fit.layout:
         rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
@@ -192,7 +198,7 @@ def dispersion_test(
     """
     bound = _bind(model, X, y, sample_weight, method)
     if method == "bootstrap" and sample_weight is not None:
-        bound = bound.model.on(*repeated_rows(X, y, sample_weight))
+        bound = _written_out(bound.model, X, y, sample_weight)
     problem = bound.problem
     null, alternative = (restack(replace(problem, family=one)) for one in problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None

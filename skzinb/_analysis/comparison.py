@@ -1,19 +1,21 @@
 """Several models in one table."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GroupKFold, KFold, check_cv
-from sklearn.utils import _safe_indexing
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.utils.validation import check_is_fitted
 
-from skzinb._analysis.binding import Model, refitted
+from skzinb._analysis.binding import Model
+from skzinb._analysis.refitting import check_refittable, for_prediction, refitted, rows_of, splits_of
 from skzinb._core import Array
 from skzinb._core.threads import numerics
+from skzinb._features.table import Table
 from skzinb._report.summary import SideBySide
 from skzinb._report.writing import summarise
 
@@ -51,24 +53,35 @@ def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95
     return SideBySide({name: summarise(model, level, exponentiate) for name, model in named.items()})
 
 
-def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     try:
         check_is_fitted(model)
     except NotFittedError:
-        return refitted(model, X, y, sample_weight)
+        return refitted(model, X, y, sample_weight, groups)
     return model
 
 
 @numerics()
-def _held_out(model: Any, data: tuple[Any, Any, Any], train: Array, test: Array) -> Array:
-    """Return the summed log-likelihood and deviance of one fold."""
-    trained = Model.of(refitted(model, *(None if rows is None else _safe_indexing(rows, train) for rows in data)))
-    bound = trained.on(*(None if rows is None else _safe_indexing(rows, test) for rows in data))
+def _held_out(model: Any, data: tuple[Any, ...], train: Array, test: Array) -> Array:
+    """Return the summed log-likelihood and deviance of one fold. ``data`` are X, y, the weights and the groups."""
+    trained = Model.of(refitted(for_prediction(model), *(rows_of(values, train) for values in data)))
+    bound = trained.on(*(rows_of(values, test) for values in data[:3]))
+    if not bound.seen.table.n_rows:
+        return np.zeros(2)
     block = bound.block
     count = block.frequency if trained.fit.family.scale.estimated else block.weights
-    mean = np.nan if np.isnan(trained.fit.loglik) else trained.fitted.mean_loglik(bound.seen)
+    mean = np.nan if np.isnan(trained.fitted.loglik) else trained.fitted.mean_loglik(bound.seen)
     loglik = mean * block.filled(count).sum()
     return np.array([loglik, trained.fitted.mean_deviance(bound.seen) * block.filled(block.weights).sum()])
+
+
+def _splits(cv: Any, X: Any, y: Any, groups: Any, counted: Array, random_state: Any) -> list[tuple[Array, Array]]:
+    """Return the folds, without the rows that have no weight."""
+    if not isinstance(cv, Integral):
+        return [(train[counted[train]], test[counted[test]]) for train, test in splits_of(cv, X, y, groups)]
+    rows = np.flatnonzero(counted)
+    splitter = (KFold if groups is None else GroupKFold)(int(cv), shuffle=True, random_state=random_state)
+    return [(rows[train], rows[test]) for train, test in splits_of(splitter, rows, rows, rows_of(groups, rows))]
 
 
 @numerics()
@@ -94,8 +107,9 @@ def compare_models(
     cv : int, splitter or None, default=5
         The folds, the same for every model. A number gives shuffled folds that keep ``groups``
         together. None skips cross-validation.
-    groups : array-like, optional
-        By default, the clusters or the random intercept's groups of the first model that has any.
+    groups : str or array-like, optional
+        A column of X, or a label for each row. A search inside a model gets them too. By default,
+        the clusters or the random intercept's groups of the first model that has any.
     random_state : int, default=0
         Seed of the shuffling.
     n_jobs : int, optional
@@ -110,10 +124,12 @@ def compare_models(
         ``cv_deviance`` (totals over the held-out rows), ``observed_zeros``, ``expected_zeros``,
         and whether the fit was ``stabilized`` by a prior or lies on a ``boundary``.
     """
+    if isinstance(groups, str):
+        groups = Table(X).labels(groups).codes
     if isinstance(models, Mapping):
-        models = {name: _ensure_fitted(model, X, y, sample_weight) for name, model in models.items()}
+        models = {name: _ensure_fitted(model, X, y, sample_weight, groups) for name, model in models.items()}
     else:
-        models = [_ensure_fitted(model, X, y, sample_weight) for model in models]
+        models = [_ensure_fitted(model, X, y, sample_weight, groups) for model in models]
     models, rows = named_models(models), {}
     bounds = {name: Model.of(model).on_training_rows(X, y, sample_weight) for name, model in models.items()}
     discrete = {bound.model.fit.family.support.discrete for bound in bounds.values()}
@@ -121,7 +137,7 @@ def compare_models(
         raise ValueError("A density and a probability are on different scales, so these likelihoods do not compare.")
     for name, bound in bounds.items():
         fitted, fit, block = bound.model.fitted, bound.model.fit, bound.block
-        rows[name] = {"loglik": fit.loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
+        rows[name] = {"loglik": fitted.loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
         rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
         expected = bound.prediction().zero_probability() if True in discrete else np.zeros(block.n_rows)
         rows[name]["expected_zeros"] = block.total(expected[None])[0]
@@ -131,14 +147,16 @@ def compare_models(
             groups = np.nan_to_num(bound.spread_out(units), nan=-1)
 
     if cv is not None:
-        if isinstance(cv, int):
-            cv = (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=random_state)
-        splits = list(check_cv(cv).split(X, y, groups if "Group" in type(cv).__name__ else None))
-        data = X, y, sample_weight
-        jobs = (delayed(_held_out)(model, data, *split) for model in models.values() for split in splits)
-        folds = Parallel(n_jobs)(jobs)
+        for model in models.values():
+            check_refittable(model)
+        counted = np.any([np.isfinite(bound.spread_out(bound.seen.y)) for bound in bounds.values()], axis=0)
+        splits = _splits(cv, X, y, groups, counted, random_state)
+        data = X, y, sample_weight, groups
+        folds = Parallel(n_jobs)(
+            delayed(_held_out)(model, data, *split) for model in models.values() for split in splits
+        )
         # Repeated splitters test each row several times.
-        passes = sum(len(test) for _, test in splits) / len(np.asarray(y))
+        passes = sum(len(test) for _, test in splits) / np.count_nonzero(counted)
         for name, sums in zip(models, np.reshape(folds, (len(models), -1, 2)).sum(axis=1) / passes, strict=True):
             rows[name] |= {"cv_loglik": sums[0], "cv_deviance": sums[1]}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")

@@ -1,117 +1,27 @@
 """The bootstrap test that curves are equal, or parallel."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from skzinb._analysis.binding import Model, repeated_rows
+from skzinb._analysis.binding import Model
+from skzinb._analysis.curve_gaps import Hypothesis, Measure
 from skzinb._analysis.curves import CurveRows
 from skzinb._analysis.null_models import Bootstrap, Parametric, Relabel, Scheme
-from skzinb._analysis.reselection import Reselection
+from skzinb._analysis.refitting import repeated_rows, rows_of
+from skzinb._analysis.reselection import Reselection, search_splits
 from skzinb._analysis.results import HypothesisTest, resampling_test
+from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
-from skzinb._core.information import Information
 from skzinb._core.options import check_choice, listing
 from skzinb._core.threads import numerics
-from skzinb._model.covariance import model_covariance
-from skzinb._report.sampling import in_batches
-from skzinb._report.sandwich import sandwich
-from skzinb._solver import Fit, Problem, constrained, refit, with_statistics
+from skzinb._report.sampling import Resampler, in_batches
+from skzinb._solver import Problem, constrained
 
-_GRID_POINTS = 101
 # A ridge worth this much of one observation keeps the resamples' start off a boundary.
 _START_RIDGE = 0.02
-
-
-class Hypothesis:
-    """Pairs of curves that are equal on their common range, as rows that multiply the parameters."""
-
-    def __init__(self, maker: CurveRows, curves: list[tuple[int, Any]], up_to_constant: bool) -> None:
-        self.maker, self.up_to_constant = maker, up_to_constant
-        self.pairs = list(combinations(curves, 2))
-        self.grids = [np.linspace(*maker.common_range([u[1], v[1]]), _GRID_POINTS) for u, v in self.pairs]
-        trapezoid = np.r_[0.5, np.ones(_GRID_POINTS - 2), 0.5]
-        self.weights = np.concatenate([trapezoid * (grid[1] - grid[0]) for grid in self.grids])
-
-    def contrasts(self, model: Model) -> Array:
-        out = []
-        for (u, v), grid in zip(self.pairs, self.grids, strict=True):
-            first = self.maker.rows(model, *u, grid)
-            rows = first - self.maker.rows(model, *v, grid)
-            if self.up_to_constant:
-                # The gap is measured from its average where the data are, not in a noisy tail.
-                values = np.concatenate([self.maker.observed(u[1]), self.maker.observed(v[1])])
-                half = (grid[1] - grid[0]) / 2
-                counts = np.histogram(values, len(grid), (grid[0] - half, grid[-1] + half))[0] + 1e-3
-                rows = rows - counts @ rows / counts.sum()
-            out.append(rows * (np.abs(rows) > 1e-11 * np.abs(first).max(axis=0)))
-        return np.vstack(out)
-
-
-@dataclass
-class Measure:
-    """The test statistic of one candidate model, for a stack of its refits."""
-
-    # The contrasts on the working parameters are ``loadings @ directions``.
-    loadings: Array
-    directions: Array
-    weights: Array | None
-    studentize: bool
-    sandwich_kind: str | None
-    model_kind: str
-    # Takes the standard errors that are cheap to repeat to those of the model's ``cov_type``.
-    correction: Any = 1.0
-    centre: Any = 0.0
-
-    def errors(self, stack: Problem, refits: Fit) -> Array:
-        def variances(covariance: Information) -> Array:
-            return np.vecdot(self.loadings @ (self.directions @ covariance.times(self.directions.T)), self.loadings)
-
-        refits = with_statistics(stack, refits) if self.model_kind == "quasi" else refits
-        out = variances(model_covariance(refits, self.model_kind).inner)
-        if self.sandwich_kind is not None:
-            robust = refits.bread.as_dense().scaled(1.0)
-            for i in np.flatnonzero(refits.converged).tolist():
-                found = sandwich(stack, refits.reference[i], refits.bread.take(i), self.sandwich_kind, 0, member=i)[0]
-                robust.put(i, found.as_dense())
-            # Where a curve diverges the scores vanish too, and the sandwich would look precise.
-            out = np.maximum(variances(refits.widened(robust)), 1e-2 * out)
-        return np.sqrt(out) * self.correction
-
-    def __call__(self, stack: Problem, refits: Fit) -> Array:
-        gaps = (refits.working - self.centre) @ self.directions.T @ self.loadings.T
-        if self.studentize:
-            errors = self.errors(stack, refits)
-            gaps = np.where(errors > 0, gaps / errors, 0)
-        return np.abs(gaps).max(axis=1) if self.weights is None else np.sqrt(gaps**2 @ self.weights)
-
-
-def _measure(
-    model: Model, problem: Problem, hypothesis: Hypothesis, statistic: str, studentize: bool
-) -> tuple[Measure, Fit]:
-    """Return a candidate's measure, and its fit to the data in the form of a refit."""
-    fit, covariance, contrasts = model.fit, model.fitted.covariance, hypothesis.contrasts(model)
-    size = np.sqrt(problem.metric.diagonal())
-    left, singular, right = np.linalg.svd(fit.coordinates.to_working(contrasts) / size, full_matrices=False)
-    rank = np.count_nonzero(singular > 1e-10 * singular[0])
-    kind = covariance.kind
-    measure = Measure(
-        loadings=left[:, :rank] * singular[:rank],
-        directions=right[:rank] * size,
-        weights=hypothesis.weights if statistic == "l2" else None,
-        studentize=studentize,
-        sandwich_kind="cluster" if kind == "cluster" else "HC0" if kind.startswith("HC") else None,
-        model_kind="quasi" if kind == "quasi" else "model",
-    )
-    refitted = refit(problem, fit, tolerance=1e-7)
-    if kind != "model" and studentize:
-        ratio = covariance.std_errors(contrasts) / measure.errors(problem, refitted)[0]
-        measure.correction = np.where(fit.determines(contrasts) & (ratio > 0), ratio, 1)
-    return measure, refitted
 
 
 def _start(hypothesis: Hypothesis | None, model: Model, problem: Problem) -> Array | None:
@@ -164,6 +74,18 @@ def _check_method(model: Model, method: str, n_parts: int) -> str:
     return method
 
 
+def _check_testable(model: Model, hypothesis: Hypothesis, words: str, relation: str) -> None:
+    fit, covariance, gaps = model.fit, model.fitted.covariance, hypothesis.gaps(model)
+    if not any(gap.rows.size for gap in gaps):
+        variable = hypothesis.maker.variable
+        raise ValueError(f"In this model {words} are {relation} by construction. Fit spline({variable}, by=...).")
+    for rows in (gap.whole(len(fit.params)) for gap in gaps if fit.aliased.size or covariance.gaps):
+        if not fit.determines(rows, fit.aliased).all():
+            raise ValueError(f"The data do not determine {words}: their columns are aliased. Use fewer knots, or s().")
+        if covariance.df <= 0 or np.isnan(covariance.std_errors(rows)).mean() > 0.5:
+            raise ValueError(f"The design cannot compare {words}. {' '.join(covariance.gaps)}")
+
+
 @numerics()
 def curve_equality_test(
     model: Any,
@@ -199,6 +121,7 @@ def curve_equality_test(
         The column of the groups. By default the ``by`` of the variable's spline.
     between : sequence of levels, optional
         The groups to compare. By default all at once, which sums or maximises over their pairs.
+        The limit is 100.
     part : {"mean", "zero"} or a pair of them, default="mean"
         A pair compares the first part's curve of ``between[0]`` with the second's of ``between[1]``.
     statistic : {"l2", "sup"}, default="l2"
@@ -234,33 +157,33 @@ def curve_equality_test(
     unwrapped, parts = Model.of(model), [part] if isinstance(part, str) else list(dict.fromkeys(part))
     method, fit = _check_method(unwrapped, method, len(parts)), unwrapped.fit
     bound = unwrapped.on_training_rows(X, y, sample_weight)
-    if sample_weight is not None:
-        cv_groups = cv_groups if cv_groups is None else repeated_rows(X, cv_groups, sample_weight)[1]
-        X, y = repeated_rows(X, y, sample_weight)
-        bound = unwrapped.on(X, y)
-    maker = CurveRows(unwrapped, X, variable, by, at, unwrapped.part_index(parts[0]))
+    origin = repeated_rows(X, sample_weight)
+    splits = partial(search_splits, unwrapped, X, y, cv_groups, origin)
+    X, y = rows_of(X, origin), rows_of(y, origin)
+    bound = bound if origin is None else unwrapped.on(X, y)
+    scenarios = Scenarios(unwrapped, X, bound.seen.keep)
+    maker = CurveRows(unwrapped, scenarios, variable, by, at, unwrapped.part_index(parts[0]))
     curves, words = _choose_curves(unwrapped, maker, parts, between)
     hypothesis, relation = Hypothesis(maker, curves, up_to_constant), "parallel" if up_to_constant else "equal"
-    contrasts = hypothesis.contrasts(unwrapped)
-    if not contrasts.any():
-        raise ValueError(f"In this model {words} are {relation} by construction. Fit spline({maker.variable}, by=...).")
-    if not fit.determines(contrasts, fit.aliased).all():
-        raise ValueError(f"The data do not determine {words}: their columns are aliased. Use fewer knots, or s().")
+    _check_testable(unwrapped, hypothesis, words, relation)
 
     scheme: Scheme
     if method == "bootstrap":
-        is_survey = unwrapped.fitted.covariance.kind == "survey"
-        scheme = Bootstrap(bound.block, is_survey or bound.block.clusters is not None)
+        covariance = unwrapped.fitted.covariance
+        resampler = Resampler.of(bound.block, covariance.survey)
+        scheme = Bootstrap(
+            resampler if covariance.kind != "survey" and bound.block.clusters is None else resampler.rescaled()
+        )
     else:
-        null = constrained(bound.problem, fit, contrasts)
+        null = constrained(bound.problem, fit, hypothesis.contrasts(unwrapped))
         if method == "parametric":
             scheme = Parametric(fit.family, fit.layout, bound.block, null.params[0], null.scale)
         else:
             scheme = Relabel(bound, X, y, maker.by or "", [level for _, level in curves], curves[0][0], null.params[0])
-    selection = Reselection(unwrapped, X, y, scheme, partial(_start, None if scheme.centred else hypothesis), cv_groups)
+    selection = Reselection(unwrapped, X, y, scheme, partial(_start, None if scheme.centred else hypothesis), splits)
     measures = []
     for candidate, problem in zip(selection.models, selection.problems, strict=True):
-        measure, refitted = _measure(candidate, problem, hypothesis, statistic, studentize)
+        measure, refitted = Measure.of(candidate, problem, hypothesis, statistic, studentize)
         if candidate is unwrapped:
             observed = measure(problem, refitted)[0]
         measure.centre = refitted.working if scheme.centred else 0.0

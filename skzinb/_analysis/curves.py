@@ -1,11 +1,12 @@
 """Fitted curves, with pointwise intervals and simultaneous bands."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
@@ -16,6 +17,7 @@ from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Spline
 from skzinb._features.table import Table
 from skzinb._model.covariance import Covariance
+from skzinb._model.prediction import mean_limits, valid_predictors
 from skzinb._model.varying import VaryingModel
 
 _BAND_DRAWS = 20_000
@@ -24,16 +26,17 @@ _BAND_DRAWS = 20_000
 class CurveRows:
     """Writes a curve as rows that multiply the parameters, which works through any Pipeline."""
 
-    def __init__(self, model: Model, X: Any, variable: Any, by: Any, at: Mapping[Any, Any] | None, part: int) -> None:
-        self.scenarios = Scenarios(model, X)
-        table = self.scenarios.table
+    def __init__(
+        self, model: Model, scenarios: Scenarios, variable: Any, by: Any, at: Mapping[Any, Any] | None, part: int
+    ) -> None:
+        self.scenarios, table = scenarios, scenarios.table
         self.variable, self.at = table.resolve(variable), self.scenarios.settings(at)
         self.values = table.numbers(self.variable)
         self.by = _grouping(model, self.variable, part) if by is None else table.resolve(by)
         self.by = None if by is None and self.by in self.at else self.by
         if self.variable not in self.scenarios.names:
             raise ValueError(f"The model does not use {self.variable!r}, so it has no curve in it.")
-        self._frames: dict[Any, Any] = {}
+        self._observed: dict[Any, Array] = {}
 
     @property
     def levels(self) -> list[Any]:
@@ -41,7 +44,11 @@ class CurveRows:
 
     def observed(self, level: Any) -> Array:
         """Return the variable's values in a group."""
-        return self.values if self.by is None else self.values[self.scenarios.member(self.by, level)]
+        if level not in self._observed:
+            self._observed[level] = (
+                self.values if self.by is None else self.values[self.scenarios.member(self.by, level)]
+            )
+        return self._observed[level]
 
     def common_range(self, levels: Sequence[Any]) -> tuple[float, float]:
         observed = list(map(self.observed, levels))
@@ -50,16 +57,12 @@ class CurveRows:
             raise ValueError(f"The groups {list(levels)} share no range of {self.variable!r} to compare them on.")
         return low, high
 
-    def rows(self, model: Model, part: int, level: Any, grid: Array) -> Array:
-        """Return the rows of one group's curve in one part."""
-        key = level, grid.tobytes()
-        if key not in self._frames:
-            changes = self.at | {self.variable: grid} | ({} if self.by is None else {self.by: level})
-            self._frames[key] = self.scenarios.typical(len(grid), changes)
-        out = np.zeros((len(grid), len(model.fit.params)))
-        design = model.fitted.matrices[part].build(model.table(self._frames[key]))
-        out[:, model.fit.layout.spans[part]] = design.toarray()
-        return out
+    def sparse_rows(self, model: Model, part: int, level: Any, grid: Array) -> Any:
+        """Return the rows of one group's curve in one part, as a CSR array."""
+        changes = self.at | {self.variable: grid} | ({} if self.by is None else {self.by: level})
+        rows = model.fitted.matrices[part].build(model.table(self.scenarios.typical(len(grid), changes))).tocsr()
+        columns = rows.indices + model.fit.layout.spans[part].start
+        return sparse.csr_array((rows.data, columns, rows.indptr), (len(grid), len(model.fit.params)))
 
 
 def _grouping(model: Model, variable: str, part: int) -> str | None:
@@ -106,12 +109,11 @@ def _columns(rows: Array, params: Array, covariance: Covariance, known: Array, l
     return out
 
 
-def _transformed(columns: dict[str, Array], inverse: Any) -> dict[str, Array]:
+def _transformed(columns: dict[str, Array], inverse: Any, limits: Any) -> dict[str, Array]:
     estimate, slope = inverse(columns["estimate"])
     out = {"estimate": estimate, "std_error": np.abs(slope) * columns["std_error"]}
     for name in ("ci", "band"):
-        ends = inverse(np.array([columns[f"{name}_low"], columns[f"{name}_high"]]))[0]
-        out[f"{name}_low"], out[f"{name}_high"] = ends.min(axis=0), ends.max(axis=0)
+        out[f"{name}_low"], out[f"{name}_high"] = limits(np.array([columns[f"{name}_low"], columns[f"{name}_high"]]))
     return out
 
 
@@ -128,6 +130,7 @@ def curve(
     difference: Any = False,
     at: Mapping[Any, Any] | None = None,
     level: float = 0.95,
+    sample_weight: Any = None,
 ) -> pd.DataFrame:
     """Evaluate a fitted curve, with pointwise intervals and a simultaneous band.
 
@@ -139,7 +142,8 @@ def curve(
     model : estimator, Pipeline or search
         A fitted model.
     X : DataFrame or array-like
-        Rows that give the ranges and the typical values, usually the training rows.
+        Rows that give the ranges and the typical values, usually the training rows. Those of no weight
+        are left out.
     variable : str
         The column along which the curve runs.
     by : str, optional
@@ -158,12 +162,14 @@ def curve(
         Values for other columns.
     level : float, default=0.95
         The coverage of an interval at one point, and of a band along the whole of one curve.
+    sample_weight : array-like, optional
+        How many times each row was observed.
 
     Returns
     -------
     DataFrame
         The variable, the group, ``estimate``, ``std_error``, ``ci_low``, ``ci_high``, ``band_low``
-        and ``band_high``; NaN where the data do not determine the curve. For a
+        and ``band_high``; NaN where the data do not determine the curve, or it is no valid mean. For a
         ``VaryingCoefficientRegressor`` the curves are its coefficient functions, named in ``term``.
     """
     check_choice("scale", scale, ("link", "response"))
@@ -174,7 +180,8 @@ def curve(
             raise ValueError("Coefficient functions take no by, difference, at or part.")
         return _coefficient_functions(unwrapped.fitted, unwrapped.table(X), variable, grid, level)
     index, fit = unwrapped.part_index(part), unwrapped.fit
-    maker = CurveRows(unwrapped, X, variable, by, at, index)
+    scenarios = Scenarios(unwrapped, X, unwrapped.weighted_rows(X, sample_weight), sample_weight)
+    maker = CurveRows(unwrapped, scenarios, variable, by, at, index)
     levels = maker.levels
     if difference is False:
         groups = [[group] for group in levels]
@@ -186,21 +193,31 @@ def curve(
     def inverse(eta: Array) -> tuple[Array, Array]:
         return fit.layout.parts[index].link.jet(eta)[:2] if difference is False else (np.exp(eta), np.exp(eta))
 
+    is_mean = (part, scale, difference) == ("mean", "response", False)
+
+    def limits(ends: Array) -> Array:
+        return mean_limits(fit, ends) if is_mean else np.sort(inverse(ends)[0], axis=0)
+
     if difference is not False and scale == "response" and fit.layout.parts[index].ratio is None:
         raise ValueError(f"A difference is no log ratio in this model ({fit.family.title}). Use scale='link'.")
     frames = []
     for group in groups:
         values = maker.observed(group[0])
         points = _grid(grid, *(maker.common_range(group) if len(group) > 1 else (values.min(), values.max())))
-        rows = maker.rows(unwrapped, index, group[0], points)
-        rows = rows - maker.rows(unwrapped, index, group[1], points) if len(group) > 1 else rows
-        columns = _columns(rows, fit.params, unwrapped.fitted.covariance, fit.determines(rows), level)
+        rows = reduce(np.subtract, (maker.sparse_rows(unwrapped, index, one, points).toarray() for one in group))
+        known = fit.determines(rows)
+        if is_mean:
+            low, high = valid_predictors(fit)
+            known &= (rows @ fit.params > low) & (rows @ fit.params < high)
+        columns = _columns(rows, fit.params, unwrapped.fitted.covariance, known, level)
         label = group[0] if len(group) == 1 else (" minus " if scale == "link" else " / ").join(map(str, group))
         keys = {maker.variable: points} | ({} if maker.by is None else {maker.by: label})
         if clash := keys.keys() & columns.keys():
             raise ValueError(f"The result has a column {clash.pop()!r} of its own. Rename that column of X.")
-        frames.append(pd.DataFrame(keys | (columns if scale == "link" else _transformed(columns, inverse))))
-    return pd.concat(frames, ignore_index=True)
+        frames.append(pd.DataFrame(keys | (columns if scale == "link" else _transformed(columns, inverse, limits))))
+    out = pd.concat(frames, ignore_index=True)
+    unwrapped.fitted.covariance.explain(out["ci_low"].isna())
+    return out
 
 
 def _coefficient_functions(model: VaryingModel, table: Table, variable: Any, grid: Any, level: float) -> pd.DataFrame:

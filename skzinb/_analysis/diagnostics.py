@@ -30,7 +30,7 @@ def _influence(bound: Bound) -> Array:
         leverages = [np.where(h > 1 - 1e-10, 1, h) for h in rows.leverages(block, forms)]
         shifts = [np.where(h < 1, score / (1 - h), np.nan) for score, h in zip(rows.of(block), leverages, strict=False)]
         distance = sum(shifts[i] * shifts[j] * form * (1 + (i != j)) for (i, j), form in forms.items())
-        return [np.array([distance / (fit.scale * fit.df_coefficients), *leverages])]
+        return [np.array([distance / (bound.model.fitted.scale * fit.df_coefficients), *leverages])]
 
     return np.hstack(problem.rows.sum(measure))
 
@@ -108,7 +108,7 @@ def residuals(
         values = bound.row_wise(partial(_residuals, kind))
     if standardized:
         leverage = _influence(bound)[1]
-        values = np.where(leverage < 1, values / np.sqrt(unwrapped.fit.scale * (1 - leverage)), np.nan)
+        values = np.where(leverage < 1, values / np.sqrt(unwrapped.fitted.scale * (1 - leverage)), np.nan)
     return pd.Series(bound.spread_out(values), index, name=kind, copy=False)
 
 

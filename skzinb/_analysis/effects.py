@@ -9,18 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from skzinb._analysis.averages import Average, Averager, SampledRows, delta_errors
 from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
+from skzinb._analysis.slopes import difference_points, threshold_label, thresholds_of
 from skzinb._core import Array
-from skzinb._core.options import check_choice, check_level
+from skzinb._core.options import check_choice, check_level, listing
 from skzinb._core.threads import numerics
 from skzinb._families.support import REAL
-from skzinb._features.expressions import columns_in
-from skzinb._features.factors import Category
-from skzinb._features.vectors import read_frequency
+from skzinb._features.expressions import column_name, columns_in
+from skzinb._features.factors import Category, Number
+from skzinb._features.values import recode
 from skzinb._model.covariance import p_values
 from skzinb._model.prediction import Prediction
-from skzinb._report.bootstrap import bootstrap_draws
+from skzinb._model.reading import STAND_IN
+from skzinb._report.bootstrap import Resamples
 from skzinb.exceptions import ResamplingWarning, _warn
 
 Changes = dict[str, Any]
@@ -39,29 +42,8 @@ class _Contrast:
     after: Changes
     before: Changes | None = None
     divisor: Any = 1.0
-
-
-class _Averager:
-    """Weighted averages of a predicted quantity, with their gradients or bootstrap values."""
-
-    def __init__(self, model: Model, outcome: str, draws: Array | None) -> None:
-        self.model, self.draws = model, draws
-        self.quantity: Callable[[Prediction], Array] = (
-            Prediction.mean if outcome == "mean" else Prediction.zero_probability
-        )
-
-    def __call__(self, frame: Any, weights: Array) -> tuple[Array, Array]:
-        """Return one average for each row of ``weights``, and its gradient or draws."""
-        # With random effects the average is that of the population, over all its groups.
-        block = self.model.fitted.reader.for_population().new_rows(self.model.table(frame))
-        prediction = self.model.fitted.prediction(block)
-        value = weights @ self.quantity(prediction)
-        if self.draws is not None:
-            resampled = (self.quantity(Prediction.of(self.model.fit, block, params)) for params in self.draws)
-            return value, np.array([weights @ values for values in resampled]).T
-        derivatives = prediction.sensitivities(self.quantity)
-        parts = [design.transpose_dot(weights * rows) for design, rows in zip(block.designs, derivatives, strict=False)]
-        return value, np.column_stack([*parts, *(weights @ rows for rows in derivatives[len(parts) :])])
+    # Whether to leave it out if the prediction turns out not to change, as at a hinge.
+    is_jump: bool = False
 
 
 def _model_variables(model: Model, scenarios: Scenarios) -> tuple[list[str], set[str]]:
@@ -74,10 +56,9 @@ def _model_variables(model: Model, scenarios: Scenarios) -> tuple[list[str], set
     return names, {getattr(factor.node, "id", "") for factor in factors if isinstance(factor, Category)}
 
 
-def _contrasts(
-    scenarios: Scenarios, name: str, ends: Any, effect: str, categorical: bool, base: Any
-) -> Iterator[_Contrast]:
-    """Yield the comparisons for one variable, whose values in the averaged rows are ``base``."""
+def _contrasts(scenarios: Scenarios, name: str, ends: Any, effect: str, base: Array | None) -> Iterator[_Contrast]:
+    """Yield one variable's comparisons. ``base`` has its values in the averaged rows, unless it is a category."""
+    categorical = base is None
     sign = "/" if effect == "ratio" else "-"
     levels = scenarios.levels(name) if categorical or effect == "prediction" else []
     if effect == "prediction":
@@ -90,15 +71,52 @@ def _contrasts(
         first, *others = levels if ends is None else ends
         kind = "difference" if effect == "auto" else effect
         yield from (_Contrast(name, f"{level} {sign} {first}", kind, {name: level}, {name: first}) for level in others)
-    elif effect in ("difference", "ratio"):
+    elif base is not None:
         yield _Contrast(name, f"(x + 1) {sign} x", effect, {name: base + 1}, {name: base})
-    else:
-        values = scenarios.table.numbers(name)
-        low, high = np.minimum(values.min(), base), np.maximum(values.max(), base)
-        step = 1e-5 * (values.std() or np.abs(values).max() or 1)
-        # One-sided at the ends of the range, beyond which a spline is flat.
-        up, down = (np.where(low < high, np.clip(base + move, low, high), base + move) for move in (step, -step))
-        yield _Contrast(name, "slope", "slope", {name: up}, {name: down}, up - down)
+
+
+def _slope_and_jumps(
+    averager: Averager, rows: Scenarios, fixed: Changes, name: str, values: Array, base: Array
+) -> list[_Contrast]:
+    """Return the comparisons that describe a number's effect: its slope where it has one, and its jumps."""
+
+    def predict(chosen: Array, points: Array) -> Array:
+        return averager.row_values(rows.observed(fixed | {name: points}, chosen))
+
+    model = averager.model
+    matrices = () if model.first_reader is None else model.first_reader.matrices
+    factors = [factor for matrix in matrices for term in matrix.terms for factor in term.factors]
+    own = [factor for factor in factors if name in columns_in(factor.node)]
+    is_linear = not model.steps and own and all(type(factor) is Number and column_name(factor.node) for factor in own)
+    up, down = difference_points(values, base, None if is_linear else predict)
+    slope = _Contrast(name, "slope", "slope", {name: up}, {name: down}, up - down)
+    jumps = [
+        _Contrast(
+            name, threshold_label(pair, np.ptp(values)), "difference", {name: pair[1]}, {name: pair[0]}, is_jump=True
+        )
+        for pair in thresholds_of(name, values, matrices)
+    ]
+    everywhere = np.arange(len(base))
+    if is_linear or (predict(everywhere, up) != predict(everywhere, down)).any():
+        return [slope, *jumps]
+    # Steps that no comparison shows, as those of floor() or of bins, can only be told by a difference.
+    return jumps or list(_contrasts(rows, name, None, "difference", base))
+
+
+def _sampled_rows(model: Model, X: Any, y: Any, sample_weight: Any) -> SampledRows | None:
+    """Return the design of the rows if they are those of the model's survey. Any others are taken as fixed."""
+    fitted, table = model.fitted, model.table(X)
+    roles, survey = fitted.reader.roles, fitted.covariance.survey
+    if (
+        survey is None
+        or fitted.covariance.kind != "survey"
+        or not {roles.cluster, roles.strata} <= {None, *table.names}
+    ):
+        return None
+    block = model.on(X, STAND_IN, sample_weight).block
+    if not fitted.has_training_columns(block):
+        return None
+    return SampledRows.of(survey, block, None if y is None else model.on_training_rows(X, y, sample_weight))
 
 
 @numerics()
@@ -129,15 +147,17 @@ def marginal_effects(
     model : estimator, Pipeline or search
         A fitted model.
     X : DataFrame or array-like
-        The rows to average over, with their weights, exposure and offset.
+        The rows to average over, with their weights, exposure and offset. If they are those of the
+        model's survey, their own sampling counts in the standard errors.
     y : array-like, optional
-        The training response, which only the bootstrap needs.
+        The training response. The bootstrap needs it, and a survey's standard errors are exact with it.
     variables : str, list or dict, optional
         The columns to vary; by default every predictor. A dict gives the values to compare, as in
         ``{"age": (60, 80)}``.
     effect : {"auto", "slope", "difference", "ratio", "prediction"}, default="auto"
         Levels are compared with the first, and a number with itself plus 1. ``"auto"`` gives slopes
-        of numbers and differences of categories and two-valued columns.
+        of numbers and differences of categories and two-valued columns. A threshold such as
+        ``I(age >= 65)`` is no part of a slope, and gets a row of its own: the jump there.
     outcome : {"mean", "zero"}, default="mean"
         E[Y], or P(Y = 0).
     at : dict or "typical", optional
@@ -172,25 +192,31 @@ def marginal_effects(
     unwrapped = Model.of(model, varying=(outcome, method) == ("mean", "delta"))
     if outcome == "zero" and not (family := unwrapped.fit.family).needs_whole_numbers:
         raise ValueError(f"This model ({family.title}) gives no probability of a zero.")
-    resampling = n_resamples, random_state, n_jobs
-    draws = _draws(unwrapped, X, y, sample_weight, resampling) if method == "bootstrap" else None
-    averager, scenarios = _Averager(unwrapped, outcome, draws), Scenarios(unwrapped, X)
-    table = scenarios.table
+    keep = unwrapped.weighted_rows(X, sample_weight)
+    rows = scenarios = Scenarios(unwrapped, X, keep, sample_weight)
+    table, sampled = scenarios.table, None
     by = None if by is None else table.resolve(by)
     groups = [None] if by is None else scenarios.levels(by)
-
-    rows = scenarios
     if isinstance(at, str):
         check_choice("at", at, ("typical",))
         rows, at = Scenarios(unwrapped, scenarios.typical(len(groups), {} if by is None else {by: groups})), None
-        weights = np.eye(len(groups))
+        codes, weights = np.arange(len(groups)), np.ones(len(groups))
     else:
-        members = [np.ones(table.n_rows) if by is None else scenarios.member(by, group) for group in groups]
-        weights = np.array(members, float)
-        prior = unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))
-        for factor in (read_frequency(sample_weight, table), prior):
-            weights *= 1 if factor is None else factor
-        weights /= weights.sum(axis=1, keepdims=True)
+        codes = np.zeros(table.n_rows, np.intp) if by is None else recode(table.labels(by), groups)
+        weights = np.ones(table.n_rows) if scenarios.frequency is None else scenarios.frequency
+        if (prior := unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))) is not None:
+            weights = weights * (prior if keep is None else prior[keep])
+        sampled = _sampled_rows(unwrapped, X, y, sample_weight)
+        # Rows without exposure or trials are averaged over, but are not among the fit's.
+        sampled = sampled if sampled is not None and len(sampled.units) == table.n_rows else None
+    resamples = (
+        _resamples(unwrapped, X, y, sample_weight, (n_resamples, random_state, n_jobs))
+        if method == "bootstrap"
+        else None
+    )
+    quantity = Prediction.mean if outcome == "mean" else Prediction.zero_probability
+    shares = weights / np.bincount(codes, weights)[codes]
+    averager = Averager(unwrapped, quantity, codes, shares, resamples, redraws_rows=sampled is not None)
 
     predictors, categories = _model_variables(unwrapped, scenarios)
     if variables is None:
@@ -208,53 +234,80 @@ def marginal_effects(
             categorical = name in categories or table.kind(name) != "number"
             categorical = categorical or (effect != "slope" and len(np.unique(table.numbers(name))) == 2)
             base = None if categorical else fixed.get(name, rows.table.numbers(name)) + np.zeros(rows.table.n_rows)
-            contrasts += _contrasts(scenarios, name, ends, effect, categorical, base)
+            if base is not None and ends is None and effect in ("auto", "slope"):
+                contrasts += _slope_and_jumps(averager, rows, fixed, name, table.numbers(name), base)
+            else:
+                contrasts += _contrasts(scenarios, name, ends, effect, base)
         for contrast in contrasts:
-            scenes = [scene for scene in (contrast.after, contrast.before) if scene is not None]
-            averages = [averager(rows.observed(fixed | scene), weights / contrast.divisor) for scene in scenes]
-            columns = _summarise(unwrapped, contrast.effect, outcome, averages, level, bootstrap=draws is not None)
+            frames = [rows.observed(fixed | scene) for scene in (contrast.after, contrast.before) if scene is not None]
+            averages = [averager(frame, 1 / contrast.divisor) for frame in frames]
+            if contrast.is_jump and np.allclose(averages[0].rows, averages[1].rows, 1e-9, 0):
+                continue
+            columns = _summarise(averager, sampled, contrast.effect, averages, _largest(averager, frames[0]), level)
             keys = {name: [value] * len(groups) for name, value in fixed.items()} | ({} if by is None else {by: groups})
             out.append(pd.DataFrame(keys | {"variable": contrast.variable, "contrast": contrast.label} | columns))
-    return pd.concat(out, ignore_index=True)
+    if not out:
+        raise ValueError(f"The predictions do not change with {listing(wanted)} in these rows.")
+    result = pd.concat(out, ignore_index=True)
+    unwrapped.fitted.covariance.explain(result["ci_low"].isna())
+    return result
 
 
-def _draws(model: Model, X: Any, y: Any, sample_weight: Any, resampling: tuple[int, Any, int | None]) -> Array:
+def _resamples(model: Model, X: Any, y: Any, sample_weight: Any, resampling: tuple[int, Any, int | None]) -> Resamples:
     if y is None:
         raise ValueError("method='bootstrap' refits the model, so it needs y as well as the training X.")
-    problem = model.on_training_rows(X, y, sample_weight).problem
-    draws, lost = bootstrap_draws(problem, model.fit, *resampling, survey=model.fitted.covariance.kind == "survey")
-    if (failed := lost.all(axis=1)).any():
-        _warn(f"{failed.sum()} of {len(draws)} refits failed; the intervals come from the rest.", ResamplingWarning)
-    return draws[~failed]
+    bound = model.on_training_rows(X, y, sample_weight)
+    resamples = Resamples.of(bound.problem, model.fit, bound.resampler(), resampling)
+    failed = resamples.failed
+    if np.count_nonzero(~failed) < 2:
+        raise ValueError(f"{failed.sum()} of {len(failed)} refits failed. Raise n_resamples, or use method='delta'.")
+    if failed.any():
+        _warn(f"{failed.sum()} of {len(failed)} refits failed; the intervals come from the rest.", ResamplingWarning)
+    return resamples
+
+
+def _largest(averager: Averager, frame: Any) -> Any:
+    """Return the most that each group's average can be, or None if there is no such limit."""
+    if averager.quantity is Prediction.zero_probability:
+        return 1.0
+    if not averager.model.fit.family.support.bounded:
+        return None
+    trials = averager.model.fitted.reader.roles.amounts("trials", averager.model.table(frame))
+    return 1.0 if trials is None else averager.of(trials)
 
 
 def _summarise(
-    model: Model, effect: str, outcome: str, averages: list[tuple[Array, Array]], level: float, *, bootstrap: bool
+    averager: Averager, sampled: SampledRows | None, effect: str, averages: list[Average], largest: Any, level: float
 ) -> dict[str, Array]:
     """Combine the scenarios' averages, and add the uncertainty."""
-    covariance, support = model.fitted.covariance, model.fit.family.support
-    estimate, spread = averages[0]
+    fit, covariance, groups = averager.model.fit, averager.model.fitted.covariance, averager.groups
+    (estimate, spread, rows), bootstrap = averages[0], averager.resamples is not None
     if effect == "ratio":
-        base, other = averages[1]
+        base, other, other_rows = averages[1]
         spread = spread / other if bootstrap else (spread - other * (estimate / base)[:, None]) / base[:, None]
         estimate = estimate / base
-    elif effect != "prediction":
-        estimate, spread = estimate - averages[1][0], spread - averages[1][1]
-    if bootstrap:
-        errors = spread.std(axis=1, ddof=1)
+        deviations = (rows - estimate[groups] * other_rows) / base[groups]
     else:
-        errors = np.where(model.fit.determines(spread, tolerance=1e-4), covariance.std_errors(spread), np.nan)
-
+        if effect != "prediction":
+            estimate, spread, rows = (after - before for after, before in zip(*averages, strict=True))
+        deviations = rows - estimate[groups]
+    if bootstrap:
+        errors = np.nanstd(spread, axis=1, ddof=1)
+    else:
+        added = 0 if sampled is None else sampled.variance(averager.shares * deviations, groups, spread)
+        errors = np.where(fit.determines(spread, tolerance=1e-4), delta_errors(covariance, spread, added), np.nan)
     # The scale on which an interval is symmetric, with its inverse and the slope of the estimate on it.
     inverse: Callable[[Array], Array]
     centre, inverse, slope = estimate, np.positive, np.ones_like(estimate)
-    if effect == "prediction" and (outcome == "zero" or (support.bounded and model.fitted.reader.roles.trials is None)):
-        centre, inverse, slope = special.logit(estimate), special.expit, estimate * (1 - estimate)
-    elif effect == "ratio" or (effect == "prediction" and support is not REAL):
+    if effect == "prediction" and largest is not None:
+        centre, slope = special.logit(estimate / largest), estimate * (1 - estimate / largest)
+        inverse = lambda logit: largest * special.expit(logit)  # noqa: E731
+    elif (effect == "ratio" and (estimate > 0).all()) or (effect == "prediction" and fit.family.support is not REAL):
         centre, inverse, slope = np.log(estimate), np.exp, estimate
     if bootstrap:
-        low, high = np.quantile(spread, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        low, high = np.nanquantile(spread, [(1 - level) / 2, (1 + level) / 2], axis=1)
     else:
         low, high = inverse(centre + covariance.critical(level) * errors / slope * np.array([[-1], [1]]))
-    p_value = p_values(covariance.df, centre * slope / errors * (np.nan if effect == "prediction" else 1))
+    distance = estimate - 1 if effect == "ratio" and inverse is np.positive else centre * slope
+    p_value = p_values(covariance.df, distance / errors * (np.nan if effect == "prediction" else 1))
     return {"estimate": estimate, "std_error": errors, "p_value": p_value, "ci_low": low, "ci_high": high}

@@ -16,6 +16,7 @@ from skzinb._core.options import check_level, suggestion
 from skzinb._core.threads import numerics
 from skzinb._families import NegativeBinomial, Poisson
 from skzinb._families.support import COUNTS
+from skzinb._features.containers import as_series
 from skzinb._features.table import Table
 from skzinb._model.covariance import model_covariance
 from skzinb._model.fitted import FittedModel
@@ -184,7 +185,7 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         )
     statistic, df, pvalue = covariance.wald(contrasts, contrasts @ fit.params - value)
     if np.isnan(statistic):
-        raise ValueError(f"This covariance ({covariance.description}) has too low a rank for {df} hypotheses at once.")
+        raise ValueError(covariance.why_untestable(df))
     return HypothesisTest(words, method, statistic, pvalue, df)
 
 
@@ -236,7 +237,7 @@ def compare_standard_errors(
     bound = unwrapped.on_training_rows(X, y, sample_weight)
     codes = bound.block.strata
     if strata is not None:
-        table = Table(X if np.ndim(strata) == 0 else pd.DataFrame({"strata": np.asarray(strata)}))
+        table = Table(X if np.ndim(strata) == 0 else pd.DataFrame({"strata": np.asarray(as_series(strata))}))
         codes = table.labels(table.resolve(strata if np.ndim(strata) == 0 else 0, "strata column")).codes
         if len(codes) != len(bound.spread_out(bound.seen.y)):
             raise ValueError("strata must name a column of X, or have one label for each of its rows.")

@@ -11,11 +11,12 @@ from skzinb._core.threads import numerics, row_slices, thread_map
 from skzinb._estimators.base import LikelihoodRegressor, family_of
 from skzinb._estimators.sources import InMemory
 from skzinb._estimators.training import Training
+from skzinb._features.containers import as_series
 from skzinb._features.table import Table
 from skzinb._features.values import numbers_of
-from skzinb._features.vectors import check_index
+from skzinb._features.vectors import check_index, read_frequency
 from skzinb._model.fitted import FittedModel, parameter_labels
-from skzinb._model.reading import Roles
+from skzinb._model.reading import STAND_IN, Roles, weighted_rows
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.summary import coefficient_table
 from skzinb._solver import fitting, layout_of, needs_no_examination, record_one, record_stack, restack
@@ -33,7 +34,7 @@ def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
         if all(dtype.kind in "biuf" for dtype in set(Y.dtypes)):
             return Y.columns.tolist(), Y.to_numpy(float, na_value=np.nan).T
     if isinstance(Y, np.ndarray):
-        return list(range(Y.shape[1])), Y.T.astype(float)
+        return list(range(Y.shape[1])), as_series(Y).T.astype(float)
     values = np.array([numbers_of(columns.series(name), f"Response {name!r}") for name in columns.names])
     return list(columns.names) if columns.named else list(range(len(values))), values
 
@@ -54,8 +55,8 @@ def _outcome(model: FittedModel) -> _Outcome:
     fit = model.fit
     findings = [NOT_CONVERGED] * (not fit.converged) + boundary_findings(model)
     status = "not converged" if not fit.converged else "boundary" if findings else "ok"
-    figures = model.estimates, model.std_errors, model.covariance.df, fit.loglik, bool(fit.priors)
-    return _Outcome(status, " ".join(findings), *figures)
+    figures = model.estimates, model.std_errors, model.covariance.df, model.loglik, bool(fit.priors)
+    return _Outcome(status, " ".join(findings + model.covariance.gaps), *figures)
 
 
 def _fit_batch(training: Training, y: Array) -> list[_Outcome]:
@@ -109,13 +110,13 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     family, table = family_of(estimator), Table(X)
     names, values = _responses(Y, table)
     roles = Roles.of(estimator, table)
-    trials, exposure = roles.amounts("trials", table), roles.amounts("exposure", table)
-    # A stand-in response that every family accepts gives the design.
-    stand_in = np.full(table.n_rows, float(not family.support.discrete)) * (1 if exposure is None else exposure > 0)
-    source = InMemory(family, roles, table, stand_in, sample_weight)
+    source = InMemory(family, roles, table, STAND_IN, sample_weight)
     training = Training.of(estimator, source)
     reader, problem = training.reader, training.problem
 
+    if (weighted := weighted_rows(roles, table, read_frequency(sample_weight, table))) is not None:
+        table, values = table.take(weighted), values[:, weighted]
+    trials, exposure = roles.amounts("trials", table), roles.amounts("exposure", table)
     out_of_range, rule = family.invalid(values, trials)
     faults = {
         "The response has missing or infinite values.": ~np.isfinite(values),
@@ -127,7 +128,8 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     for message, bad in reversed(faults.items()):
         outcomes |= dict.fromkeys(np.flatnonzero(bad.any(axis=1)).tolist(), _Outcome("invalid", message))
     valid = np.setdiff1d(np.arange(len(names)), list(outcomes))
-    rows = np.arange(table.n_rows) if source.seen.keep is None else np.flatnonzero(source.seen.keep)
+    keep = source.seen.keep
+    rows = np.arange(table.n_rows) if keep is None else np.flatnonzero(keep if weighted is None else keep[weighted])
     if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
         rows = rows[np.argsort(groups, kind="stable")]
     cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.n_nodes else problem.metric.size)

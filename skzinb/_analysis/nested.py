@@ -15,9 +15,10 @@ from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.inference import likelihood_scale
 from skzinb._core.options import check_choice, suggestion
 from skzinb._core.threads import numerics
+from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import same_fingerprint
 from skzinb._solver import Fit, Problem, embedding, fit_anew, priors_within, score_statistic, search, without_columns
-from skzinb.exceptions import ConvergenceWarning, _warn
+from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 _TESTS = {
     "chi2": "chi2",
@@ -73,6 +74,11 @@ def _compare(
         return {"df": df, "statistic": statistic, "p_value": special.chdtrc(df, statistic)}
     p_value = special.fdtrc(df, df_scale, statistic / df) if np.isfinite(df_scale) else special.chdtrc(df, statistic)
     return {"df": df, "statistic": statistic / df, "p_value": p_value}
+
+
+def _warn_untested(fitted: FittedModel, subject: str, df: float, is_estimable: Any) -> None:
+    reason = fitted.covariance.why_untestable(df) if is_estimable else "It involves what is not estimable in this fit."
+    _warn(f"There is no Wald test of {subject}. {reason}", BoundaryWarning)
 
 
 def _problems(*bound: Bound) -> tuple[Any, ...]:
@@ -145,6 +151,8 @@ def drop1(
             _warn(f"The fit without {term.name!r} did not reach a verified maximum.", ConvergenceWarning)
         if test == "wald":
             outcome = dict(zip(("df", "statistic", "p_value"), fitted.term_test(columns), strict=True))
+            if np.isnan(outcome["p_value"]):
+                _warn_untested(fitted, repr(term.name), outcome["df"], fit.estimable[columns].all())
         else:
             outcome = _compare(small, fit, partial(tuple, (problem, bound.problem)), test, scale, fit.df_residual)
         if test == "chi2" and fit.family.scale.is_residual_variance:
@@ -153,6 +161,7 @@ def drop1(
             outcome |= {"statistic": statistic, "p_value": special.chdtrc(outcome["df"], statistic)}
         rows.append({"part": part, "term": term.name, **_figures(small), **outcome})
     table = pd.DataFrame(rows, columns=["part", "term", "df", "deviance", "loglik", "aic", "statistic", "p_value"])
+    table = table if fitted.has_likelihood else table.assign(loglik=np.nan, aic=np.nan)
     # A survey's AIC needs each fit's design effects.
     return table.assign(aic=np.nan) if fitted.covariance.kind == "survey" else table
 
@@ -216,8 +225,11 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
         covariance = replace(model.fitted.covariance, coordinates=working)
         statistic, df, p_value = covariance.wald(contrasts, contrasts @ (model.fit.working - found[1]))
         outcomes.append({"df": df, "statistic": statistic, "p_value": p_value})
+        if df and np.isnan(p_value):
+            _warn_untested(model.fitted, f"model {position}", df, model.fit.estimable.all())
     rows = [
-        {"df_residual": model.fit.df_residual, **_figures(model.fit), "aic": model.fitted.aic, **outcome}
+        {"df_residual": model.fit.df_residual, "deviance": model.fit.deviance}
+        | {"loglik": model.fitted.loglik, "aic": model.fitted.aic, **outcome}
         for (_, model), outcome in zip(unwrapped, outcomes, strict=True)
     ]
     index = pd.Index(np.array([position for position, _ in unwrapped]), name="model")

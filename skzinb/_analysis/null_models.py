@@ -63,8 +63,8 @@ class Bootstrap(Scheme):
 
     centred = True
 
-    def __init__(self, block: Block, survey: bool) -> None:
-        self.resampler = Resampler.of(block, survey=survey)
+    def __init__(self, resampler: Resampler) -> None:
+        self.resampler = resampler
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         return {"repeats": self.resampler.draw(count, rng)}
@@ -77,12 +77,11 @@ class Relabel(Scheme):
     """
 
     def __init__(self, bound: Bound, X: Any, y: Any, by: str, levels: list[Any], part: int, null_params: Array) -> None:
-        scenarios = Scenarios(bound.model, X)
+        scenarios = Scenarios(bound.model, X, bound.seen.keep)
         members = np.array([scenarios.member(by, level) for level in levels])
         labels = scenarios.table.series(by).to_numpy(object)
         changed = [np.where(members.any(axis=0), np.array([level], object), labels).tolist() for level in levels]
         self.frames = [scenarios.observed({by: column}) for column in changed]
-        members = members if bound.seen.keep is None else members[:, bound.seen.keep]
         self.part, self.copies, self.tested = part, len(levels), members.sum(axis=0) > 0
         self.shares = members.sum(axis=1) / members.sum()
         # Under "parallel" the groups' levels may differ, and a row keeps its own.
@@ -92,11 +91,10 @@ class Relabel(Scheme):
         self.shifts = list(original - relabelled.reshape(self.copies, -1))
 
     def block(self, model: Model, X: Any, y: Any) -> Block:
-        y, part = np.asarray(y, float), self.part
-        original, blocks = model.on(X, y).block, []
+        original, part, blocks = model.on(X, y).block, self.part, []
         for frame, shift in zip(self.frames, self.shifts, strict=True):
             designs, offsets = list(original.designs), list(original.offsets)
-            designs[part] = model.on(frame, y).block.designs[part]
+            designs[part] = model.on(frame, original.y[0]).block.designs[part]
             offsets[part] = shift + original.offset(part)
             blocks.append(replace(original, designs=tuple(designs), offsets=tuple(offsets)))
         return Block.concatenate(blocks)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing
 
-from skzinb._analysis.binding import Model, refitted
+from skzinb._analysis.binding import Model
 from skzinb._analysis.null_models import Scheme
-from skzinb._analysis.scorers import InSample, Scorer
+from skzinb._analysis.refitting import check_refittable, refitted, rows_of, splits_of
+from skzinb._analysis.scorers import Scorer
 from skzinb._core import Array
 from skzinb._model.covariance import Covariance
 from skzinb._model.fitted import FittedModel
@@ -25,7 +26,11 @@ from skzinb._model.scoring import explained_deviance, mean_deviance, mean_loglik
 from skzinb._solver import Block, Fit, LocalRows, Problem, refit, restack, with_statistics
 from skzinb.exceptions import SkzinbWarning
 
+# The filters belong to the whole process, and batches run on threads.
+_WARNING_FILTERS = threading.Lock()
+
 Draws = dict[str, Array]
+Split = tuple[Array, Array]
 # Gives the working start for resamples of a model's problem, or None for its estimate.
 Starter = Callable[[Model, Problem], Array | None]
 
@@ -73,6 +78,40 @@ class Fold:
         return np.where(refits.converged, _score(scorer, refits, replace(self.test, **drawn)), np.nan)
 
 
+@dataclass(frozen=True)
+class PlainFold:
+    """One candidate on one split, for a user's own scorer. That may read anything, so it gets a real estimator."""
+
+    template: Any
+    X: Any
+    y: Any
+    # The rows that the draws are for, or None for all.
+    keep: Array | None
+    split: Split
+
+    def scores(self, draws: Draws, scorer: Any) -> Array:
+        if "y" not in draws:
+            raise ValueError(
+                "A scoring function of your own can be repeated only under method='parametric'. Search with a scorer "
+                "from skzinb or from sklearn.metrics.make_scorer, or pass search.best_estimator_."
+            )
+        responses, (train, test) = np.zeros((len(draws["y"]), len(self.y))), self.split
+        responses[:, slice(None) if self.keep is None else self.keep] = draws["y"]
+        fits = ((_quietly_refitted(self.template, rows_of(self.X, train), y[train]), y) for y in responses)
+        return np.array([scorer(model, rows_of(self.X, test), y[test]) for model, y in fits])
+
+
+def _quietly_refitted(template: Any, X: Any, y: Any) -> Any:
+    with _WARNING_FILTERS, warnings.catch_warnings():
+        # The search has given these once.
+        warnings.simplefilter("ignore", SkzinbWarning)
+        return refitted(template, X, y)
+
+
+def _one_of(scoring: Callable[..., dict[str, float]], key: str, *arguments: Any) -> float:
+    return scoring(*arguments)[key]
+
+
 def _score(scorer: Any, refits: Fit, test: Block) -> Array:
     def row_wise(quantity: Callable[[Prediction], Any]) -> Array:
         return quantity(Prediction.of(refits, test))
@@ -94,39 +133,45 @@ def _deciding_scorer(search: Any) -> tuple[Any, str]:
             "The test can repeat the choice of a GridSearchCV or RandomizedSearchCV that takes the best mean score. "
             "For another rule, pass search.best_estimator_, which treats the choice as given."
         )
-    scorer, key = (search.scorer_[search.refit], search.refit) if search.multimetric_ else (search.scoring, "score")
-    return get_scorer(scorer), f"mean_test_{key}"
+    scoring, key = search.scoring, search.refit if search.multimetric_ else "score"
+    if search.multimetric_:
+        scoring = (
+            partial(_one_of, scoring, key) if callable(scoring) else scoring[key] if isinstance(scoring, dict) else key
+        )
+    return get_scorer(scoring), f"mean_test_{key}"
 
 
 class Reselection:
     """The candidates of a search, or the one model that was passed, ready for resamples."""
 
-    def __init__(self, model: Model, X: Any, y: Any, scheme: Scheme, starter: Starter, cv_groups: Any) -> None:
+    def __init__(
+        self, model: Model, X: Any, y: Any, scheme: Scheme, starter: Starter, splits: Callable[[], list[Split]]
+    ) -> None:
         self.models, self.scorer = [model], None
-        self.folds: list[list[Fold]] = []
+        self.folds: list[list[Fold | PlainFold]] = []
         search = model.search
         if search is not None and len(search.cv_results_["params"]) > 1:
             self.scorer, key = _deciding_scorer(search)
             usable = np.flatnonzero(np.isfinite(search.cv_results_[key]))
             settings = [clone(search.cv_results_["params"][i], safe=False) for i in usable]
             templates = [clone(search.estimator).set_params(**options) for options in settings]
+            check_refittable(search.estimator)
             before = Model(model.steps[: model.steps_before_search], None)
             inner = before.transform(X)
 
             def fitted(template: Any, rows: Array | None) -> Model:
-                data = (inner, y) if rows is None else (_safe_indexing(inner, rows), _safe_indexing(y, rows))
-                with warnings.catch_warnings():
-                    # The search has given these once.
-                    warnings.simplefilter("ignore", SkzinbWarning)
-                    candidate = Model.of(refitted(template, *data))
+                candidate = Model.of(_quietly_refitted(template, rows_of(inner, rows), rows_of(y, rows)))
                 return Model((*before.steps, *candidate.steps), candidate.estimator)
 
             self.models = [
                 model if i == search.best_index_ else fitted(t, None) for i, t in zip(usable, templates, strict=True)
             ]
-            if getattr(self.scorer, "name", None) not in ("neg_aic", "neg_bic"):
-                splits = list(_splitter(search).split(inner, y, cv_groups))
-                self.folds = [[_fold(fitted(t, s[0]), X, y, s, scheme, starter) for s in splits] for t in templates]
+            if not (self.scorer is None or isinstance(self.scorer, Scorer | type(get_scorer("r2")))):
+                folds, keep = splits(), model.on(X, y).seen.keep
+                self.folds = [[PlainFold(template, inner, y, keep, split) for split in folds] for template in templates]
+            elif getattr(self.scorer, "name", None) not in ("neg_aic", "neg_bic"):
+                folds = splits()
+                self.folds = [[_fold(fitted(t, s[0]), X, y, s, scheme, starter) for s in folds] for t in templates]
         self.problems = [candidate.on(X, y).problem for candidate in self.models]
         self.stackers = [
             Stacker.of(candidate, problem, scheme.block(candidate, X, y), None, starter)
@@ -160,25 +205,34 @@ class Reselection:
         return out
 
 
-def _splitter(search: Any) -> Any:
-    splitter = check_cv(search.cv)
-    if (
-        not isinstance(splitter, InSample)
-        and getattr(splitter, "shuffle", True)
-        and getattr(splitter, "random_state", 0) is None
-    ):
+def search_splits(model: Model, X: Any, y: Any, groups: Any, origin: Array | None) -> list[Split]:
+    """Return the splits that a search made of X, as positions among the rows with this ``origin``."""
+    cv = model.search.cv
+    if getattr(cv, "shuffle", True) and getattr(cv, "random_state", 0) is None:
         # Unseeded folds would make the p-value depend on more than the test's seed.
-        splitter = copy(splitter)
-        splitter.random_state = 0
-    return splitter
+        cv = copy(cv)
+        cv.random_state = 0
+    if (
+        groups is None
+        and hasattr(cv, "get_metadata_routing")
+        and cv.get_metadata_routing().consumes("split", ["groups"])
+    ):
+        raise ValueError(f"The search's {type(cv).__name__} needs its groups again. Pass them as cv_groups=.")
+    splits = splits_of(cv, Model(model.steps[: model.steps_before_search], None).transform(X), y, groups)
+    return splits if origin is None else [(_among(origin, train), _among(origin, test)) for train, test in splits]
 
 
-def _fold(model: Model, X: Any, y: Any, split: tuple[Array, Array], scheme: Scheme, starter: Starter) -> Fold:
-    problem = model.on(_safe_indexing(X, split[0]), _safe_indexing(y, split[0])).problem
+def _among(origin: Array, rows: Array) -> Array:
+    """Return the positions whose origin is one of the rows, as often as it is."""
+    return np.arange(len(origin)).repeat(np.bincount(rows, minlength=origin.max() + 1)[origin])
+
+
+def _fold(model: Model, X: Any, y: Any, split: Split, scheme: Scheme, starter: Starter) -> Fold:
+    problem = model.on(rows_of(X, split[0]), rows_of(y, split[0])).problem
     block, seen = scheme.block(model, X, y), model.on(X, y).seen
     if block.groups is not None:
         block = replace(block, groups=seen.table.labels(model.fitted.reader.roles.random_intercept or "").codes)
     kept = np.arange(seen.table.n_rows) if seen.keep is None else np.flatnonzero(seen.keep)
-    train, test = (np.flatnonzero(np.tile(np.isin(kept, rows), scheme.copies)) for rows in split)
+    train, test = (_among(np.tile(kept, scheme.copies), rows) for rows in split)
     test = test if block.groups is None else test[np.argsort(block.groups[test], kind="stable")]
     return Fold(Stacker.of(model, problem, block, train, starter), block.take(test), test)

@@ -11,13 +11,20 @@ from skzinb._core import Array
 from skzinb._core.options import suggestion
 from skzinb._features.levels import sort_levels
 from skzinb._features.table import Table
+from skzinb._features.values import Labels, recode
+from skzinb._features.vectors import read_frequency
 
 
 class Scenarios:
-    """The columns of X that a model reads, in a form that it accepts again after changes."""
+    """The columns of X that a model reads, in the rows to ``keep`` and in a form that it accepts again."""
 
-    def __init__(self, model: Model, X: Any) -> None:
+    def __init__(self, model: Model, X: Any, keep: Array | None = None, sample_weight: Any = None) -> None:
         self.table = Table(X)
+        self.frequency = read_frequency(sample_weight, self.table)
+        if keep is not None:
+            self.table, self.frequency = self.table.take(keep), None if self.frequency is None else self.frequency[keep]
+        if not self.table.n_rows:
+            raise ValueError("There are no rows to use: X is empty, or every weight is zero.")
         first = model.steps[0] if model.steps else model.estimator
         self.names = list(self.table.names)
         if self.table.named and hasattr(first, "feature_names_in_") and model.first_reader is not None:
@@ -33,9 +40,9 @@ class Scenarios:
     def member(self, name: str, level: Any) -> Array:
         """Say which rows have a level."""
         codes, levels = self.table.labels(name)
-        if level not in self.levels(name):
+        if not (found := recode(Labels(codes, levels), [level]) == 0).any():
             raise ValueError(f"Column {name!r} has no level {level!r}. {suggestion(level, self.levels(name))}")
-        return codes == levels.index(level)
+        return found
 
     def _typical_row(self, name: str) -> int:
         """Return a row that holds the column's median or its commonest level."""
@@ -43,11 +50,12 @@ class Scenarios:
         present = np.flatnonzero(series.notna())
         if not present.size:
             return 0
+        weights = None if self.frequency is None else self.frequency[present]
         if self.table.kind(name) == "number":
-            middle = (len(present) - 1) // 2
-            return present[np.argpartition(series.to_numpy(float, na_value=np.nan)[present], middle)[middle]]
+            values = series.to_numpy(float, na_value=np.nan)[present]
+            return present[np.argmax(values == np.quantile(values, 0.5, method="inverted_cdf", weights=weights))]
         codes, levels = pd.factorize(series)
-        counts = np.bincount(codes[present])
+        counts = np.bincount(codes[present], weights)
         return int(np.argmax(codes == min(np.flatnonzero(counts == counts.max()), key=lambda code: str(levels[code]))))
 
     def typical(self, n_rows: int, changes: Mapping[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Run NumPy work on threads without oversubscribing BLAS or an outer pool."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -31,6 +32,9 @@ class _Budget:
 
 
 _budget = _Budget()
+if hasattr(os, "register_at_fork"):
+    # A forked worker has none of its parent's threads, nor whoever holds their locks.
+    os.register_at_fork(after_in_child=lambda: vars(_budget).update(vars(_Budget())))
 
 
 @cache

@@ -28,6 +28,8 @@ WIDE_SEARCH_COLUMNS = 10
 SCREENED_ROWS = 60_000
 # A batch of resamples holds this many numbers. It may grow to the second size to reach a count that threads repay.
 RESAMPLE_BATCH_CELLS, RESAMPLE_BATCH_COUNT = (2**17, 2**21), 64
+# Past this many columns, a mix of them that lies in one cluster is sought only among those beside a large category.
+BLIND_SPOT_COLUMNS = 400
 # A simultaneous band looks at about this many points of a curve, since closer ones move together.
 BAND_POINTS = 200
 

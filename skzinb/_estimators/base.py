@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from contextlib import suppress
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from sklearn.base import RegressorMixin
 from skzinb._core.options import check_choice, check_level
 from skzinb._core.threads import numerics
 from skzinb._estimators.sources import InMemory, Source
-from skzinb._estimators.stored import Stored, record_of
+from skzinb._estimators.stored import Coefficients, Stored, record_of
 from skzinb._estimators.training import Training
 from skzinb._families import Family
 from skzinb._features.containers import is_partitioned
@@ -46,10 +47,13 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     cluster: str | None = None
     strata: str | None = None
     cov_type: str = "model"
+    survey_options: dict[str, Any] | None = None
     n_resamples: int = 500
     random_state: Any = None
     n_jobs: int | None = None
     max_iter: int = MAX_ITER
+
+    coef_ = Coefficients()
 
     @abstractmethod
     def _family(self) -> Family: ...
@@ -99,8 +103,9 @@ class LikelihoodRegressor(RegressorMixin, Stored):
             out[f"{prefix}intercept_"] = float(coefficients[0]) if skip else 0.0
             out[f"{prefix}coef_"] = coefficients[skip:].copy()
             out[f"{prefix}coef_names_"] = np.array(matrix.names[skip:], object)
-        figures = {"dispersion_": fit.dispersion, "loglik_": fit.loglik, "aic_": model.aic, "bic_": model.bic}
-        figures |= {"df_": fit.df, "df_residual_": fit.df_residual, "n_obs_": fit.observed.n}
+        dispersion = model.scale if model.covariance.kind == "quasi" else fit.dispersion
+        figures = {"dispersion_": dispersion, "loglik_": model.loglik, "aic_": model.aic, "bic_": model.bic}
+        figures |= {"df_": fit.df, "df_residual_": model.df_residual, "n_obs_": fit.observed.n}
         if fit.is_glm and fit.statistics is not None:
             figures |= {"deviance_": fit.deviance, "null_deviance_": fit.statistics.null_deviance}
         if "random" in layout:
@@ -131,6 +136,8 @@ class LikelihoodRegressor(RegressorMixin, Stored):
                 f"The {fit.observed.n:g} observations (the sum of any sample_weight) leave no degrees of freedom "
                 "for the dispersion, so there are no standard errors. Pass relative weights as the weights= column."
             )
+        if self._record.covariance.df <= 0 and self._record.covariance.kind == "survey":
+            findings += self._record.covariance.gaps
         if not fit.converged:
             _warn(" ".join([NOT_CONVERGED, *findings]), ConvergenceWarning)
         elif findings:
@@ -157,7 +164,8 @@ class LikelihoodRegressor(RegressorMixin, Stored):
         """
         if is_partitioned(X):
             record_of(self)
-            return X.map_partitions(_predict_partition, self, meta=("prediction", float))
+            # The copy keeps a later fit from changing what is computed.
+            return X.map_partitions(_predict_partition, copy(self), meta=("prediction", float))
         with numerics():
             return record_of(self).row_wise(self._new_rows(X)[0], Prediction.mean)
 
@@ -201,6 +209,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
         with numerics():
             model, (block, index) = record_of(self), self._new_rows(X)
             columns = model.row_wise(block, lambda rows: (rows.mean(), *interval(rows, model.covariance, level)))
+        model.covariance.explain(np.isnan(columns))
         return pd.DataFrame(np.transpose(columns), index, ["estimate", "std_error", "ci_low", "ci_high"], copy=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -253,7 +262,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
             Indexed both ways by part and term. What is not estimable is NaN.
         """
         model = record_of(self)
-        labels, known = pd.MultiIndex.from_arrays(model.labels, names=["part", "term"]), model.fit.estimable
+        labels, known = pd.MultiIndex.from_arrays(model.labels, names=["part", "term"]), np.isfinite(model.std_errors)
         values = np.where(np.outer(known, known), model.covariance.of(np.eye(len(known))), np.nan)
         return pd.DataFrame(values, labels, labels)
 

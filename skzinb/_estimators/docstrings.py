@@ -41,6 +41,11 @@ _SECTIONS = {
     "inference": """cov_type : str, default="model"
         The covariance behind all standard errors, tests and bands: ``"model"``, ``"quasi"``,
         ``"HC0"`` to ``"HC3"``, ``"cluster"``, ``"survey"`` or ``"bootstrap"``.
+    survey_options : dict, optional
+        ``"fpc"`` names the column of each stratum's population size in units, or of its sampled share.
+        ``"lonely_psu"`` treats a stratum of one unit as R does: ``"fail"`` (the default), ``"adjust"``,
+        ``"average"``, ``"certainty"`` or ``"remove"``. ``"df"`` is ``"design"`` (the default: units less
+        strata) or ``"residual"`` (R's, which also takes off the slopes).
     n_resamples : int, default=500
         Resamples of ``cov_type="bootstrap"``.
     random_state : int or numpy.random.Generator, optional
@@ -68,11 +73,13 @@ _SECTIONS = {
     random_effects_ : Series
         With ``random_intercept``, each group's conditional mode.""",
     "fit": """dispersion_ : float
-        α in the variance μ + αμ² of a count (0 for the Poisson), and otherwise Pearson's φ.
+        α in the variance μ + αμ² of a count (0 for the Poisson), and otherwise, or under
+        ``cov_type="quasi"``, Pearson's φ.
     loglik_, aic_, bic_ : float
         The log-likelihood with all its constants, and the criteria. NaN where they have no meaning.
     df_, df_residual_, n_obs_ : float
-        The (effective) number of parameters, the residual degrees of freedom and the observations.
+        The (effective) number of parameters, the residual degrees of freedom (with clusters or a
+        survey, those of its tests) and the observations.
     converged_ : bool
         Whether the fit is a verified maximum, which may be on a boundary.
     stabilized_ : bool

@@ -6,11 +6,13 @@ import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, TypeVar
 
 import dask
 import numpy as np
 import pandas as pd
+from dask.optimization import cull
 
 from skzinb._core import Array
 from skzinb._core.threads import numerics
@@ -33,15 +35,30 @@ def _on_partition(
     family: Family, roles: Roles, function: Callable[[Observations], T], X: Any, y: Any, weights: Any = None
 ) -> T | None:
     with numerics():
-        seen = observe(family, roles, Table(X), y, weights)
-        return function(seen) if seen.table.n_rows else None
+        return function(observe(family, roles, Table(X), y, weights)) if len(X) else None
 
 
-def _pieces(collection: Any) -> list[Any]:
+def _if_weighted(function: Callable[[Observations], T], seen: Observations) -> T | None:
+    return function(seen) if seen.table.n_rows else None
+
+
+def _mixes_partitions(collection: Any) -> bool:
+    """Say whether the first and the last partition have a task in common, as after a shuffle, a merge or a sort."""
+    pieces = collection.to_delayed(optimize_graph=False)
+    first, last = (cull(dict(piece.dask), [piece.key])[0] for piece in (pieces[0], pieces[-1]))
+    return bool(first.keys() & last.keys())
+
+
+def _narrow_pieces(collection: Any) -> list[Any]:
     """Return the delayed partitions, which read no more columns from a file than they hold."""
     # The whole optimiser would merge a narrow y's partitions and not those of X.
     simpler = collection.simplify()
-    return (simpler if simpler.npartitions == collection.npartitions else collection).to_delayed(optimize_graph=False)
+    return _shared_pieces(simpler if simpler.npartitions == collection.npartitions else collection)
+
+
+def _shared_pieces(collection: Any) -> list[Any]:
+    """Return the delayed partitions as they were written, so that the columns of one frame share its tasks."""
+    return collection.to_delayed(optimize_graph=False)
 
 
 @dataclass(frozen=True)
@@ -52,19 +69,43 @@ class Partitions:
     roles: Roles
     X: Any
     vectors: list[list[Any]]
+    pieces_of: Callable[[Any], list[Any]]
 
-    def map(self, function: Callable[[Observations], T], columns: Iterable[str] = ()) -> list[T]:
-        """Apply a function to these columns of each partition that has rows.
+    @classmethod
+    def of(cls, family: Family, roles: Roles, X: Any, vectors: list[Any]) -> Partitions:
+        # A shuffle orders its rows anew each time, so X and y must not each get their own.
+        pieces_of = _shared_pieces if any(map(_mixes_partitions, (X, *vectors))) else _narrow_pieces
+        return cls(family, roles, X, list(map(pieces_of, vectors)), pieces_of)
 
-        Nothing is kept, so a lost worker costs only its tasks.
-        """
+    def map(self, function: Callable[[Observations], T], columns: Iterable[str] = ()) -> list[Any]:
+        """Apply a function to these columns of each partition that has rows of any weight."""
+        return self.map_all(partial(_if_weighted, function), columns)
+
+    def map_all(self, function: Callable[[Observations], T], columns: Iterable[str] = ()) -> list[T]:
+        """Apply it to those without weight too. Nothing is kept, so a lost worker costs only its tasks."""
         X, needed = self.X, {*columns, *vars(self.roles).values()}
         # Other headers are known by their position.
         if X.columns.is_unique and X.columns.inferred_type == "string":
             X = X[[name for name in X.columns if name in needed] or X.columns[:1].tolist()]
         task = dask.delayed(partial(_on_partition, self.family, self.roles, function), traverse=False)
-        tasks = [task(*piece) for piece in zip(_pieces(X), *self.vectors, strict=True)]
+        tasks = [task(*piece) for piece in zip(self.pieces_of(X), *self.vectors, strict=True)]
         return [result for result in dask.compute(*tasks) if result is not None]
+
+
+def _is_response(name: str, seen: Observations) -> bool:
+    return seen.table.kind(name) == "number" and np.array_equal(seen.table.numbers(name), seen.y)
+
+
+def _categories(name: str, seen: Observations) -> pd.CategoricalDtype:
+    return Sample(seen.table).categories(name)
+
+
+def _merged_categories(dtypes: list[pd.CategoricalDtype]) -> pd.CategoricalDtype:
+    """Return the partitions' levels: sorted if each one's are, and otherwise in the order of the fullest."""
+    orders = sorted((dtype.categories.tolist() for dtype in dtypes), key=len, reverse=True)
+    levels = list(dict.fromkeys(chain.from_iterable(orders)))
+    is_sorted = all(order == sort_levels(order) for order in orders)
+    return pd.CategoricalDtype(sort_levels(levels) if is_sorted else levels, dtypes[0].ordered)
 
 
 def _counts(seen: Observations) -> Array:
@@ -121,11 +162,13 @@ class PartitionedSample(Sample):
 
     def levels(self, node: ast.expr, scalings: Scalings) -> list[Any]:
         present = self._once(node, "levels", partial(_levels, node, scalings), lambda parts: set().union(*parts))
-        name = column_name(node)
-        declared = self.table.series(name).dtype if name is not None else None
-        if isinstance(declared, pd.CategoricalDtype) and present <= set(declared.categories):
-            return [level for level in declared.categories.tolist() if level in present]
+        if (name := column_name(node)) is not None and self.table.kind(name) == "category":
+            return [level for level in self.categories(name).categories.tolist() if level in present]
         return sort_levels(list(present))
+
+    def categories(self, name: str) -> pd.CategoricalDtype:
+        # Those of a file are not known until it is read.
+        return self._once(ast.Name(name), "categories", partial(_categories, name), _merged_categories)
 
     def level_shares(self, node: ast.expr, scalings: Scalings, levels: list[Any]) -> Array:
         return self._once(node, tuple(levels), partial(_level_counts, node, scalings, levels), sum) / self.n
@@ -187,14 +230,18 @@ class Partitioned(Source):
                 "With a Dask X, y and sample_weight must be Dask series with the same partitions, such as its columns."
             )
         self.family, self.table, self.roles, self._response = family, table, roles, y.name
-        self.partitions = Partitions(family, roles, X, list(map(_pieces, collections[1:])))
+        self.partitions = Partitions.of(family, roles, X, collections[1:])
         if not (counts := self.partitions.map(_counts)):
             raise ValueError(NO_ROWS)
         n_rows, n, fractional = np.sum(counts, axis=0)
         self.sample, self.fractional = PartitionedSample(table, self.partitions, int(n_rows), n), int(fractional)
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> PartitionedRows:
-        if any(self._response in matrix.variables for matrix in reader.matrices):
-            raise leak_error(self._response)
+        name, is_read = self._response, any(self._response in matrix.variables for matrix in reader.matrices)
+        if is_read and all(self.partitions.map(partial(_is_response, name), [name])):
+            raise leak_error(name)
         reader = reader.with_levels(self.sample, "cluster", "strata") if for_fitting else reader
         return PartitionedRows(self.partitions, reader)
+
+    def map(self, function: Callable[[Observations], T]) -> list[T]:
+        return self.partitions.map_all(function)

@@ -1,17 +1,17 @@
 """Where the training rows come from: one table, or the partitions of a Dask frame."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-import numpy as np
-
-from skzinb._core import Array
 from skzinb._families import Family
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.vectors import refuse_leak
-from skzinb._model.reading import Reader, Roles, observe, sorted_by_group
+from skzinb._model.reading import Observations, Reader, Roles, observe, sorted_by_group
 from skzinb._solver import LocalRows, Rows
+
+T = TypeVar("T")
 
 NO_ROWS = "There are no rows to fit: X is empty, or every weight, exposure or number of trials is zero."
 
@@ -30,6 +30,10 @@ class Source(ABC):
     @abstractmethod
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> Rows:
         """Return the solver's rows; for fitting, with the sampling design, and perhaps with missing values."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Observations], T]) -> list[T]:
+        """Apply a function to the columns that have a role in each piece of X, even one without any weight."""
 
     def refuse_missing(self, reader: Reader) -> None:  # noqa: B027
         """Name any missing or infinite value that ``rows`` let through."""
@@ -60,14 +64,5 @@ class InMemory(Source):
     def refuse_missing(self, reader: Reader) -> None:
         reader.new_rows(self.seen.table)
 
-    def idle_units(self, reader: Reader) -> Array | None:
-        """Count, for each stratum that is analysed, the sampling units whose rows all have no weight."""
-        if self.seen.keep is None:
-            return None
-        reader, keep = reader.with_levels(self.sample, "strata"), self.seen.keep
-        strata = reader.codes("strata", self.table)
-        strata = np.zeros(len(keep), np.intp) if strata is None else strata
-        units = np.arange(len(keep)) if self.roles.cluster is None else self.table.labels(self.roles.cluster).codes
-        pairs = strata * len(keep) + units
-        idle = np.setdiff1d(pairs[strata >= 0], pairs[keep])
-        return np.bincount(idle // len(keep), minlength=strata.max() + 1)
+    def map(self, function: Callable[[Observations], T]) -> list[T]:
+        return [function(self.seen)]

@@ -1,5 +1,6 @@
 """What every estimator and transformer shares: one fitted record, and a state that outlives the code."""
 
+import sys
 from abc import abstractmethod
 from dataclasses import dataclass
 from inspect import signature
@@ -8,7 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skzinb._core.options import public
+from skzinb._core.options import listing, public
 from skzinb._storage.state import read_state, write_state
 
 T = TypeVar("T", bound=type)
@@ -21,6 +22,27 @@ def estimator(kind: T) -> T:
     # scikit-learn would work the signature out anew for each clone, in a tenth of a small search's time.
     kind.__init__.__signature__ = signature(kind.__init__)  # type: ignore[misc]
     return public(kind)
+
+
+class Coefficients:
+    """``coef_``, which is kept from scikit-learn's selectors unless it has just one entry for each column of X."""
+
+    def __get__(self, fitted: Any, owner: type) -> Any:
+        if fitted is None or "coef_" not in vars(fitted):
+            raise AttributeError("Only a fitted estimator has coef_.")
+        # They read it by position without a check, and offer no other place to object.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
+            columns = getattr(fitted, "feature_names_in_", [f"x{j}" for j in range(fitted.n_features_in_)])
+            if list(columns) != list(fitted.coef_names_):
+                raise ValueError(
+                    f"A selector reads coef_ as one number for each column of X, in order, but this model's are "
+                    f"{listing(fitted.coef_names_)}. Build the columns in an earlier SplineFeatures step, and give the "
+                    "estimator no formula and no column roles."
+                )
+        return vars(fitted)["coef_"]
+
+    def __set__(self, fitted: Any, values: Any) -> None:
+        vars(fitted)["coef_"] = values
 
 
 class Stored(BaseEstimator):

@@ -11,7 +11,8 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
-from skzinb._estimators.sources import InMemory, Source
+from skzinb._estimators.design_checks import check_variance_options, has_survey_design, warn_of_sampling_weights
+from skzinb._estimators.sources import Source
 from skzinb._families import Family
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
@@ -19,39 +20,10 @@ from skzinb._features.splines import SplineOptions
 from skzinb._model.covariance import Covariance, model_covariance
 from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles, fingerprint
+from skzinb._model.survey import Survey, SurveyOptions
 from skzinb._report.bootstrap import bootstrap_covariance
-from skzinb._report.sandwich import COV_TYPES, sandwich_covariance
+from skzinb._report.sandwich import sandwich_covariance
 from skzinb._solver import NODE_COUNTS, Fit, Problem, Settings
-
-_USES = {"cluster": ("cluster", "survey", "bootstrap"), "strata": ("survey", "bootstrap")}
-
-
-def _check_variance_options(cov_type: str, family: Family, roles: Roles) -> None:
-    """Refuse a design column that the covariance would ignore, and the reverse."""
-    check_choice("cov_type", cov_type, COV_TYPES)
-    for role, users in _USES.items():
-        if getattr(roles, role) is not None and cov_type not in users:
-            choices = " or ".join(map(repr, users))
-            raise ValueError(
-                f"cov_type={cov_type!r} would ignore {role}={getattr(roles, role)!r}. Set it to {choices}."
-            )
-    if cov_type == "cluster" and roles.cluster is None:
-        raise ValueError("cov_type='cluster' needs cluster=, the column of X that says which rows belong together.")
-    if cov_type == "survey" and (roles.weights, roles.strata, roles.cluster) == (None, None, None):
-        raise ValueError("cov_type='survey' needs a design: name weights=, strata= or cluster= among X's columns.")
-    if cov_type == "quasi" and len(family.parameters) > 1:
-        raise ValueError(
-            f"cov_type='quasi' rescales a fixed variance function, and this model ({family.title}) fits its own. Use "
-            "cov_type='HC0' to 'HC3'."
-        )
-    if roles.random_intercept is not None:
-        if family.scale.estimated:
-            raise ValueError(f"random_intercept needs a count or binomial likelihood, which {family.title} is not.")
-        if cov_type in ("quasi", "HC2", "HC3", "survey"):
-            raise ValueError(
-                f"cov_type={cov_type!r} has no meaning with random_intercept. Use 'model', 'HC0' or 'HC1' (which treat "
-                "a group as the unit), 'cluster' or 'bootstrap'."
-            )
 
 
 def _settings(estimator: Any, family: Family) -> Settings:
@@ -92,6 +64,12 @@ def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample) -> Read
     return reader.with_levels(sample, "random_intercept")
 
 
+def _survey(estimator: Any, source: Source, reader: Reader) -> Survey:
+    reader = reader.with_levels(source.sample, "strata")
+    units = source.map(Reader(reader.roles, (), reader.levels).sampling_units)
+    return Survey.of(units, reader.levels.get("strata"), reader.roles.strata, SurveyOptions.of(estimator))
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
     """An estimator with its training rows, as the solver's problem."""
@@ -101,11 +79,13 @@ class Training:
     reader: Reader
     problem: Problem
     fingerprint: Array
+    survey: Survey | None
 
     @classmethod
     def of(cls, estimator: Any, source: Source) -> Training:
         family, roles, settings = source.family, source.roles, _settings(estimator, source.family)
-        _check_variance_options(estimator.cov_type, family, roles)
+        check_variance_options(estimator, family, roles)
+        warn_of_sampling_weights(estimator, source)
         if roles.exposure is not None and not family.link.is_multiplicative:
             raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
         reader = _learn(estimator, family, roles, source.sample)
@@ -118,7 +98,8 @@ class Training:
         if not np.isfinite(known := rows.sum(fingerprint)).all():
             source.refuse_missing(reader)
         problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], settings, n_nodes)
-        return cls(estimator, source, reader, problem, known)
+        survey = _survey(estimator, source, reader) if has_survey_design(estimator.cov_type, roles) else None
+        return cls(estimator, source, reader, problem, known, survey)
 
     def model(self, problem: Problem, fit: Fit) -> FittedModel:
         """Return the model of a fit to these rows, with the covariance that ``cov_type`` asks for."""
@@ -129,9 +110,6 @@ class Training:
         if kind in ("model", "quasi"):
             return model_covariance(fit, kind)
         if kind == "bootstrap":
-            return bootstrap_covariance(problem, fit, estimator.n_resamples, estimator.random_state, estimator.n_jobs)
-        if kind != "survey":
-            return sandwich_covariance(problem, fit, kind)
-        problem.rows.local("cov_type='survey'")
-        assert isinstance(self.source, InMemory)
-        return sandwich_covariance(problem, fit, kind, self.source.idle_units(self.reader))
+            resampling = estimator.n_resamples, estimator.random_state, estimator.n_jobs
+            return bootstrap_covariance(problem, fit, *resampling, self.survey)
+        return sandwich_covariance(problem, fit, kind, self.survey)

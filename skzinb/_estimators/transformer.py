@@ -1,5 +1,6 @@
 """The formula as a scikit-learn transformer."""
 
+import re
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -170,19 +171,23 @@ class SplineFeatures(TransformerMixin, Stored):
         Parameters
         ----------
         input_features : array-like of str, optional
-            Must match the columns seen in ``fit``.
+            The names of X's columns. They must match any that ``fit`` saw, and otherwise replace x0, x1 and so on.
 
         Returns
         -------
         ndarray of str
         """
         matrix, passed = record_of(self).matrix, self._record.passed
+        names = [*matrix.names[matrix.has_intercept :], *passed]
         if input_features is not None:
             if len(input_features) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
             if not np.array_equal(getattr(self, "feature_names_in_", input_features), input_features):
                 raise ValueError("input_features is not equal to feature_names_in_.")
-        return np.array([*matrix.names[matrix.has_intercept :], *passed], object)
+            if not hasattr(self, "feature_names_in_"):
+                given = {f"x{j}": str(name) for j, name in enumerate(input_features)}
+                names = [re.sub(r"\bx\d+\b", lambda found: given.get(found[0], found[0]), name) for name in names]
+        return np.array(names, object)
 
     def _attributes(self) -> dict[str, Any]:
         return {}

@@ -13,7 +13,7 @@ from skzinb._core import Array
 from skzinb._core.information import Information
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
-from skzinb._estimators.stored import Stored, estimator, record_of
+from skzinb._estimators.stored import Coefficients, Stored, estimator, record_of
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -126,6 +126,8 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
     cov_type: str = "cluster"
     handle_unknown: str = "error"
 
+    coef_ = Coefficients()
+
     def _check_options(self) -> None:
         check_choice("penalty", self.penalty, ("scad", None))
         check_choice("criterion", self.criterion, ("bic", "cv"))
@@ -197,9 +199,9 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
             refuse_leak(y, values, table, readers[0].linear.variables | readers[0].varying.variables)
             labels, subjects, whitener = readers[0].subjects(sample)
             model = self._select(readers, table, values, subjects, whitener)
+            if labels:
+                model = replace(model, reader=replace(model.reader, levels={"random_intercept": labels}))
             known = fingerprint(model.reader.new_rows(table, values))
-        if labels:
-            model = replace(model, reader=replace(model.reader, levels={"random_intercept": labels}))
         fit = replace(model.fit, effects=np.asarray(model.fit.effects)[: len(labels)] @ whitener.T)
         remember_columns(self, table)
         self._keep(replace(model, fit=fit, fingerprints=(known,), response=response_name(y)))

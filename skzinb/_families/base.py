@@ -199,6 +199,16 @@ class Family(ABC):
         return False
 
     @property
+    def valid_predictors(self) -> tuple[float, float]:
+        """The limits of the mean part's predictor, between which it gives a mean that y can have."""
+        return -np.inf, np.inf
+
+    @property
+    def has_false_maxima(self) -> bool:
+        """Whether the mean part alone can have a maximum below the best constant's, or beyond a pole of its link."""
+        return False
+
+    @property
     def is_orthogonal(self) -> bool:
         """Whether the mean's estimate is independent of the other parameters', so that tests may hold those fixed."""
         return len(self.parameters) == 1

@@ -24,6 +24,8 @@ class Linked(ExponentialFamily):
 
     link_name: str
     default_link: ClassVar[str]
+    # The other links under which the log-likelihood is concave.
+    concave_links: ClassVar[tuple[str, ...]] = ()
 
     @property
     def title(self) -> str:
@@ -37,6 +39,19 @@ class Linked(ExponentialFamily):
     def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
         mean = self.link.inverse(eta[0])
         return mean if trials is None else mean * trials
+
+    @cached_property
+    def valid_predictors(self) -> tuple[float, float]:
+        lowest = self.support.lowest if self.link_name == "identity" else 0.0
+        with np.errstate(all="ignore"):
+            ends = self.link.forward(np.array([lowest, 1.0 if self.support.bounded else np.inf]))
+        # A link for shares takes every predictor to one.
+        low, high = sorted(np.where(np.isnan(ends), np.inf, ends).tolist())
+        return low, high
+
+    @property
+    def has_false_maxima(self) -> bool:
+        return self.link_name not in (self.default_link, *self.concave_links)
 
     @property
     def reports_expected(self) -> bool:
@@ -122,6 +137,7 @@ class Gamma(PowerVariance):
     """A constant coefficient of variation."""
 
     name, label, default_link, power = "gamma", "Gamma", "inverse", 2
+    concave_links = ("log",)
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         ratio = y / mean
@@ -159,6 +175,7 @@ class Binomial(Linked):
     """Successes out of a known number of trials."""
 
     name, label, default_link, support = "binomial", "Binomial", "logit", SUCCESSES
+    concave_links = "probit", "cloglog", "log", "identity"
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         size = 1.0 if trials is None else trials

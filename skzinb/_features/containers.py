@@ -32,6 +32,8 @@ class Container(ABC):
         if type(X) in (np.ndarray, sp.csr_array, sp.csr_matrix) and X.ndim == 2 and all(X.shape) and X.dtype == float:
             # check_array would return it as it is, in a twentieth of a search's time.
             return Matrix(X)
+        if isinstance(X, np.ma.MaskedArray):
+            return Container.of(as_series(X))
         if isinstance(X, pd.DataFrame):
             return PandasFrame(X, X.columns.tolist(), X.index)
         if is_partitioned(X) or isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
@@ -83,7 +85,7 @@ class PandasFrame(Container):
         return list(map(is_plain, self.data.dtypes.tolist()))
 
     def series(self, j: int, name: str) -> pd.Series:
-        return self.data[self.headers[j]]
+        return as_series(self.data[self.headers[j]])
 
     def kind(self, j: int) -> Kind | None:
         return "number" if len(self.headers) >= self._shortest_run and self._plain[j] else None
@@ -121,15 +123,25 @@ class OtherFrame(Container):
 
 
 def as_series(values: Any) -> Any:
-    """Turn a polars or Arrow column into a pandas one, keeping the order of an enum's levels."""
+    """Turn a polars or Arrow column into the pandas one that means the same, and masked values into NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(values.mask, np.nan, values.data.astype(float if values.dtype.kind in "biuf" else object))
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+        return as_series(values.array.__arrow_array__()).set_axis(values.index).rename(values.name)
     if isinstance(values, pd.Series | np.ndarray):
         return values
     column = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series):
         return values
+    if column.implementation.is_pyarrow():
+        return values.to_pandas().rename(column.name or None)
     if isinstance(column.dtype, nw.Enum | nw.Categorical):
-        return pd.Series(pd.Categorical.from_codes(*_encode(column)), name=column.name or None)
-    return pd.Series(column.to_numpy(), name=column.name or None)
+        codes = pd.Categorical.from_codes(*_encode(column), ordered=isinstance(column.dtype, nw.Enum))
+        return pd.Series(codes, name=column.name or None)
+    series = pd.Series(column.to_numpy(), name=column.name or None)
+    if zone := getattr(column.dtype, "time_zone", None):
+        return series.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return series.dt.date if column.dtype == nw.Date else series
 
 
 def _encode(column: Any) -> Labels:

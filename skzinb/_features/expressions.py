@@ -1,9 +1,11 @@
 """Evaluate the Python inside a formula. It sees the table's columns and the functions below, nothing else."""
 
 import ast
+import datetime
 import operator
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,11 +14,15 @@ import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.options import suggestion
+from skzinb._features.limits import MAX_EXPRESSION_DEPTH
 from skzinb._features.table import Table
-from skzinb._features.values import Labels, refuse_rows
+from skzinb._features.values import Labels, recode, refuse_rows
 
-# The shift and divisor that each center() or scale() learned, by its identity.
-Scalings = dict[str, tuple[float, float]]
+# What expressions learned, by identity: the shift and divisor of a center() or scale(), and an ordered column's levels.
+Scalings = dict[str, tuple[Any, ...]]
+
+# A name that needs no backticks, and what stands for a hidden one.
+NAME, _KEY = r"(?:[\w.]|[^\x00-\x7f\s])+", r"_quoted_\d+_"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {
     name: getattr(np, name)
@@ -55,28 +61,54 @@ _OUR_SPELLING = {
 
 
 def hide_quoted(text: str) -> tuple[str, dict[str, str]]:
-    """Replace each name in backticks by an identifier. Return the text, and the names by identifier."""
+    """Replace strings, and names that a parser would misread, by identifiers. Return the text, and what each hides."""
     keys: dict[str, str] = {}
 
     def hide(match: re.Match[str]) -> str:
-        return match[0] if match[1] is None else keys.setdefault(match[1], f"_quoted_{len(keys)}_")
+        # Python would turn a micro sign in a name into a Greek mu.
+        plain = match[1] is not None and match[1].isascii() and not re.search(_KEY, match[1])
+        return match[0] if plain else keys.setdefault(match[0], f"_quoted_{len(keys)}_")
 
-    masked = re.sub(r"""'[^']*'|"[^"]*"|`([^`]*)`""", hide, text)
-    return masked, {key: name for name, key in keys.items()}
+    masked = re.sub(rf"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|({NAME})""", hide, text)
+    return masked, {key: hidden for hidden, key in keys.items()}
+
+
+def restore(masked: str, hidden: dict[str, str]) -> str:
+    """Put back what some of ``hide_quoted``'s identifiers hide."""
+    return re.sub(_KEY, lambda key: hidden.get(key[0], key[0]), masked)
+
+
+def _masked_tree(text: str) -> tuple[ast.expr, dict[str, str]]:
+    masked, hidden = hide_quoted(text)
+    names = {key: name for key, name in hidden.items() if name[0] not in "'\""}
+    too_deep = f"An expression in the formula nests over {MAX_EXPRESSION_DEPTH} operations. Make it a column of X."
+    try:
+        tree = ast.parse(restore(masked, {key: hidden[key] for key in hidden.keys() - names}).strip(), mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"Cannot read {text!r} in the formula. Put a column name with spaces in backticks.") from None
+    except (MemoryError, RecursionError):
+        raise ValueError(too_deep) from None
+    nodes: list[ast.AST] = [tree]
+    for _ in range(MAX_EXPRESSION_DEPTH):
+        if not (nodes := [child for node in nodes for child in ast.iter_child_nodes(node)]):
+            return tree, names
+    raise ValueError(too_deep)
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
     """Parse an expression, in which backticks quote a column's name."""
-    masked, names = hide_quoted(text)
-    try:
-        tree = ast.parse(masked.strip(), mode="eval").body
-    except SyntaxError:
-        raise ValueError(f"Cannot read {text!r} in the formula. Put a column name with spaces in backticks.") from None
+    tree, names = _masked_tree(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
-            node.id = names.get(node.id, node.id)
+            node.id = names.get(node.id, node.id).strip("`")
     return tree
+
+
+def tidied(text: str) -> str:
+    """Return an expression with Python's usual spaces and quotes."""
+    tree, names = _masked_tree(text)
+    return restore(ast.unparse(tree), names)
 
 
 @lru_cache(maxsize=4096)
@@ -115,6 +147,17 @@ def scalers_in(node: ast.expr) -> list[ast.Call]:
     return [call for call in ast.walk(node) if isinstance(call, ast.Call) and function_name(call) in SCALERS][::-1]
 
 
+@lru_cache(maxsize=4096)
+def comparisons_in(node: ast.expr) -> list[ast.Compare]:
+    """Return the comparisons in an expression."""
+    return [child for child in ast.walk(node) if isinstance(child, ast.Compare)]
+
+
+def is_inequality(node: ast.Compare) -> bool:
+    """Say whether a comparison depends on an order."""
+    return not isinstance(node.ops[0], ast.Eq | ast.NotEq)
+
+
 def numbers(node: ast.expr, table: Table, scalings: Scalings) -> Array:
     """Evaluate an expression to finite floats."""
     if (name := column_name(node)) is not None:
@@ -144,6 +187,27 @@ def _values(node: ast.expr, table: Table, scalings: Scalings) -> Array:
         raise ValueError(f"Cannot compute {ast.unparse(node)} in the formula: {error}") from None
 
 
+def _ranks(node: ast.expr, order: tuple[Any, ...], table: Table, scalings: Scalings) -> Array:
+    """Return the place of each row's value in the order of a category."""
+    codes, levels = labels(node, table, scalings)
+    if (ranks := recode(Labels(codes, levels), order)).min(initial=0) < 0:
+        unknown = levels[codes[ranks.argmin()]]
+        raise ValueError(
+            f"{unknown!r} is not among the ordered levels that it is compared with. {suggestion(unknown, order)}"
+        )
+    return ranks
+
+
+def _alike(level: Any, text: str) -> tuple[Any, Any]:
+    """Return a value and a formula's text as two dates or two numbers if they are such, and otherwise as text."""
+    with suppress(ValueError):
+        if isinstance(level, datetime.date):
+            return (moment := pd.Timestamp(level)), pd.Timestamp(text, tz=moment.tz)
+        if type(level) is float or type(level) is int:
+            return level, pd.to_numeric(text)
+    return str(level), text
+
+
 def _evaluate(node: ast.expr, table: Table, scalings: Scalings) -> Any:
     def value(child: ast.expr) -> Any:
         return _evaluate(child, table, scalings)
@@ -168,11 +232,18 @@ def _evaluate(node: ast.expr, table: Table, scalings: Scalings) -> Any:
             return _OPERATORS[type(op)](amount(left), amount(right))
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](amount(operand))
-        case ast.Compare(left, [op], [ast.Constant(value=str() as text)]) if type(op) in _OPERATORS:
-            codes, levels = labels(left, table, scalings)
-            return np.array([_OPERATORS[type(op)](str(level), text) for level in levels], bool)[codes]
         case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](value(left), value(right))
+            compare = _OPERATORS[type(op)]
+            orders = [
+                scalings[identity(side)] for side in (left, right) if column_name(side) and identity(side) in scalings
+            ]
+            if orders and is_inequality(node):
+                return compare(*(_ranks(side, orders[0], table, scalings) for side in (left, right)))
+            for side, other, turn in ((left, right, 1), (right, left, -1)):
+                if isinstance(other, ast.Constant) and isinstance(other.value, str):
+                    codes, levels = labels(side, table, scalings)
+                    return np.array([compare(*_alike(level, other.value)[::turn]) for level in levels], bool)[codes]
+            return compare(value(left), value(right))
         case ast.Call(args=[argument], keywords=[]) if function_name(node) in SCALERS:
             shift, divisor = scalings[identity(node)]
             return (value(argument) - shift) / divisor

@@ -6,19 +6,20 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.options import check_whole, listing, suggestion
 from skzinb._core.stores import Band, BandLayout
 from skzinb._features import expressions
+from skzinb._features.expansion import Written
 from skzinb._features.expressions import Scalings, column_name, function_name, identity
-from skzinb._features.formula import Written
 from skzinb._features.levels import check_levels, sort_levels
 from skzinb._features.limits import MAX_DEGREE, MAX_WIDTH
 from skzinb._features.sample import Sample, basis_band
 from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
 from skzinb._features.table import Table
-from skzinb._features.values import recode
+from skzinb._features.values import recode, refuse_lookalikes
 
 # A numeric `by` column with at most this many values, all whole, holds group codes.
 _MOST_GROUP_CODES = 20
@@ -97,7 +98,11 @@ class Category:
         """Return each row's position among the levels, or -1 for an unknown level that is to be averaged."""
         found = expressions.labels(self.node, table, scalings)
         codes = recode(found, self.levels)
-        if self.shares is None and not set(found.levels) <= set(self.levels) and codes.min(initial=0) < 0:
+        if set(found.levels) <= set(self.levels) or codes.min(initial=0) >= 0:
+            return codes
+        if self.shares is not None:
+            refuse_lookalikes(column_name(self.node) or self.name, found, codes, list(self.levels))
+        else:
             unseen = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
             raise ValueError(
                 f"Column {column_name(self.node) or self.name!r} has the level {listing(unseen)}, which the model did "
@@ -172,12 +177,39 @@ class FactorLearner:
                 self._groups[identity(inner)] = self._category(column_name(node) or ast.unparse(node), node)
 
     def _learn_scalings(self, node: ast.expr) -> None:
+        for comparison in filter(expressions.is_inequality, expressions.comparisons_in(node)):
+            for side in (comparison.left, *comparison.comparators):
+                if (name := column_name(side)) is not None and self.sample.table.kind(name) == "category":
+                    self._learn_order(name, side)
         for call in expressions.scalers_in(node):
             if len(call.args) == 1:
                 values, frequency = self.sample.numbers(call.args[0], self.scalings)
                 mean, n = np.average(values, weights=frequency), max(self.sample.n, 2)
                 spread = np.sqrt(np.average((values - mean) ** 2, weights=frequency) * n / (n - 1))
                 self.scalings[identity(call)] = mean, (spread or 1.0) if function_name(call) == "scale" else 1.0
+
+    def _learn_order(self, name: str, node: ast.expr) -> None:
+        """Keep an order that is not the values' own, since new rows may come as plain text."""
+        dtype = self.sample.categories(name)
+        if (levels := dtype.categories.tolist()) == sort_levels(levels):
+            return
+        if not dtype.ordered:
+            raise ValueError(
+                f"Column {name!r} is compared by < or >, but its categories are not marked as ordered. Call "
+                ".cat.as_ordered() on it, or compare with == and |."
+            )
+        self.scalings[identity(node)] = tuple(levels)
+
+    def is_boolean(self, factor: Factor) -> bool:
+        """Say whether a factor is 0 and 1 here, where R has a category of FALSE and TRUE."""
+        node = _unwrapped(factor.node, "I") or factor.node
+        if type(factor) is not Number:
+            return False
+        if (name := column_name(node)) is not None:
+            return pd.api.types.infer_dtype(self.sample.table.series(name)) == "boolean"
+        return isinstance(node, ast.Compare) or isinstance(
+            getattr(node, "op", None), ast.BitAnd | ast.BitOr | ast.Invert
+        )
 
     def _holds_groups(self, by: ast.expr) -> bool:
         if (name := column_name(by)) is None:

@@ -1,25 +1,16 @@
-"""Split a formula into terms, and tell users of R how we spell what they wrote."""
+"""Read a formula as terms, and tell users of R how we spell what they wrote."""
 
 import ast
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from skzinb._features.expressions import function_name, hide_quoted, parse
-from skzinb._features.limits import MAX_WIDTH
+from skzinb._features.expansion import Expansion, Terms, Written
+from skzinb._features.expressions import NAME, columns_in, function_name
 from skzinb._features.table import Table
 
-
-class Written(NamedTuple):
-    """A factor as the user wrote it."""
-
-    text: str
-    node: ast.expr
-
-
-# Each term is a tuple of factors; the intercept has none.
-Terms = tuple[tuple[Written, ...], ...]
+_expand = lru_cache(maxsize=512)(Expansion)
 
 
 def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
@@ -28,7 +19,12 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
         if formula in table.names and not formula.isdigit():
             return read_terms([formula], table, free)
         _check_spelling(formula, table.names if table.named else ())
-        return _parse(formula, tuple(free) if "." in formula else ())
+        expansion = _expand(formula, tuple(free) if "." in formula else ())
+        for name in (name for factor in expansion.subtracted for name in columns_in(factor.node)):
+            table.resolve(name)
+        if not expansion.terms:
+            raise ValueError(f"The formula {formula!r} has no terms. Write '1' for a constant.")
+        return expansion.terms
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
     return listed_terms(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
@@ -85,7 +81,7 @@ def _check_spelling(formula: str, names: tuple[str, ...]) -> None:
         mean, _, zero = formula.split("~")[-1].partition("|")
         ours = f"mean={mean.strip()!r}" + (f", zero={zero.strip()!r}" if zero else "")
         raise ValueError(f"A formula is one right-hand side, without ~ or |. Write {ours}, and pass y to fit(X, y).")
-    if found := re.search(r"([\w.]+)\s*(?:\^|\*\*)\s*(\d+)", text):
+    if found := re.search(r"([\w.]*\w)\s*(?:\^|\*\*)\s*(\d+)", text):
         raise ValueError(
             f"In a formula {found[0]} crosses {found[1]} with itself, which changes nothing. For a power, write "
             f"I({found[1]}**{found[2]})."
@@ -93,43 +89,5 @@ def _check_spelling(formula: str, names: tuple[str, ...]) -> None:
     if re.search(r"\bas\.factor\(", formula):
         raise ValueError("A formula has no function as.factor(). Write C(column).")
     for name in names:
-        if name in formula and not re.fullmatch(r"[\w.]*", name) and name in text:
+        if name in formula and not re.fullmatch(f"({NAME})?", name) and name in text:
             raise ValueError(f"Put the column name in backticks in the formula: `{name}`.")
-    # The parser would spend minutes expanding what the limit on the width then refuses.
-    powers = re.findall(r"\(([^()]*)\)\s*(?:\^|\*\*)\s*(\d+)", text)
-    expansions = [(inner.count("+") + 1) ** min(int(power), 30) for inner, power in powers]
-    expansions += [2 ** chain.count("*") for chain in re.sub(r"\([^()]*\)|\*\*", "x", text).split("+")]
-    if max(expansions) > 10 * MAX_WIDTH:
-        raise ValueError(f"The formula expands to too many interactions; the limit is {MAX_WIDTH} columns.")
-
-
-@lru_cache(maxsize=512)
-def _parse(formula: str, free: tuple[str, ...]) -> Terms:
-    # It is a tenth of our import time, and a model of all the columns never needs it.
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
-
-    # Quoted names are hidden from the parser, which would confuse `a b` with `a-b` and trip on `class`.
-    masked, quoted = hide_quoted(formula.strip().removeprefix("~"))
-    aliases = {name: key for key, name in quoted.items()}
-    available = [aliases.get(name, name) for name in free]
-    try:
-        parsed = Formula(masked, _context={"__formulaic_variables_available__": available})
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(
-            f"Cannot read the formula {formula!r}: {reason} Put a column name with spaces or symbols in backticks."
-        ) from None
-
-    def written(factor: Any) -> Written:
-        if factor.eval_method.value == "lookup":
-            return Written(name := quoted.get(factor.expr, factor.expr), ast.Name(name))
-        if factor.eval_method.value == "literal":
-            raise ValueError(f"To multiply by {factor.expr} in a formula, write I({factor.expr} * x).")
-        text = re.sub(r"_quoted_\d+_", lambda key: f"`{quoted[key[0]]}`" if key[0] in quoted else key[0], factor.expr)
-        return Written(text, parse(text))
-
-    terms = tuple(tuple(written(factor) for factor in term.factors if factor.expr != "1") for term in parsed)
-    if not terms:
-        raise ValueError(f"The formula {formula!r} has no terms. Write '1' for a constant.")
-    return terms

@@ -4,3 +4,5 @@ MAX_WIDTH = 5_000
 MAX_LEVELS = 3_000
 MAX_KNOTS = 200
 MAX_DEGREE = 10
+# Brackets in a formula, and operations in one expression, that stand inside one another.
+MAX_NESTING, MAX_EXPRESSION_DEPTH = 50, 150

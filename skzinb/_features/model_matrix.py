@@ -18,9 +18,10 @@ from skzinb._core.design import Design
 from skzinb._core.options import check_choice
 from skzinb._core.stores import Band, BandLayout, Dense, Index, Ones, Store, as_slice
 from skzinb._core.terms import QuadraticPenalty, Term
+from skzinb._features.expansion import Terms
 from skzinb._features.expressions import Scalings, column_name, columns_in, numbers
 from skzinb._features.factors import Category, Factor, FactorLearner, Number, Spline, by_argument
-from skzinb._features.formula import Terms, listed_terms, read_terms, split_offsets
+from skzinb._features.formula import listed_terms, read_terms, split_offsets
 from skzinb._features.limits import MAX_WIDTH
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -155,7 +156,10 @@ class ModelMatrix(WithoutCaches):
         written, offsets = split_offsets(written)
         learned = tuple([tuple([learner.learn(factor) for factor in term]) for term in written])
         groups = tuple((node, learner.by(node)) for node in learner.by_arguments)
-        matrix = _lay_out(written, learned, groups, tuple(learner.scalings.items()))
+        booleans = frozenset(
+            filter(learner.is_boolean, {f for factors in learned if len(factors) > 1 for f in factors})
+        )
+        matrix = _lay_out(written, learned, groups, tuple(learner.scalings.items()), booleans)
         return replace(matrix, offsets=offsets) if offsets else matrix
 
     def without_offsets(self) -> ModelMatrix:
@@ -249,7 +253,8 @@ def _lay_out(
     written: Terms,
     learned: tuple[tuple[Factor, ...], ...],
     groups: tuple[tuple[ast.expr, Factor], ...],
-    scalings: tuple[tuple[str, tuple[float, float]], ...],
+    scalings: tuple[tuple[str, tuple[Any, ...]], ...],
+    booleans: frozenset[Factor] = frozenset(),
 ) -> ModelMatrix:
     """Order the terms and give each its columns. ``groups`` has the factor of each spline's ``by``."""
     named: dict[frozenset[Factor], tuple[str, tuple[Factor, ...]]] = {}
@@ -265,6 +270,8 @@ def _lay_out(
     terms, pieces, spanned, start = [], [], set(), 0  # type: ignore[var-annotated]
     for name, factors in sorted(named.values(), key=lambda item: len(item[1])):
         first = start
+        if len(factors) > 1:
+            _check_interaction(name, factors, spanned, booleans)
         for kept, skips in _codings(factors, spanned):
             pieces.append(Piece(kept, skips, start))
             start += pieces[-1].width
@@ -276,6 +283,18 @@ def _lay_out(
 def _check_width(width: int, subject: str) -> None:
     if width > MAX_WIDTH:
         raise ValueError(f"{subject} has {width} columns, and the limit is {MAX_WIDTH}. Use fewer terms or levels.")
+
+
+def _check_interaction(name: str, factors: tuple[Factor, ...], spanned: set[Any], booleans: frozenset[Factor]) -> None:
+    # With its margins it has this many columns, which is known before their many subsets are listed.
+    _check_width(prod(max(_size(f), 2 * isinstance(f, Category)) for f in factors), f"With the term {name!r} the model")
+    for factor in factors:
+        if factor in booleans and frozenset(factors) - {factor} not in spanned:
+            rest = ":".join(other.name for other in factors if other is not factor)
+            raise ValueError(
+                f"{name}: {factor.name} is True or False, and the model lacks {rest}. R would fit {rest} for "
+                f"both values: for that, write C({factor.name}). For the True rows alone, write I(1 * {factor.name})."
+            )
 
 
 def _codings(factors: tuple[Factor, ...], spanned: set[Any]) -> list[tuple[tuple[Factor, ...], tuple[int, ...]]]:

@@ -4,6 +4,7 @@ import ast
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.stores import Band
@@ -39,6 +40,10 @@ class Sample:
         if (name := expressions.column_name(node)) is None or self.table.kind(name) != "category":
             return list(levels)
         return [level for level, count in zip(levels, np.bincount(codes, minlength=len(levels)), strict=True) if count]
+
+    def categories(self, name: str) -> pd.CategoricalDtype:
+        """Return the levels that a categorical column declares."""
+        return self.table.series(name).dtype
 
     def level_shares(self, node: ast.expr, scalings: Scalings, levels: list[Any]) -> Array:
         """Return each level's share of the observations."""

@@ -26,8 +26,8 @@ def response_name(y: Any) -> str:
     return name if isinstance(name, str) and name else "y"
 
 
-def read_vector(values: Any, role: str, table: Table) -> Array:
-    """Return one finite number for each row of X."""
+def read_vector(values: Any, role: str, table: Table, keep: Array | None = None) -> Array:
+    """Return one finite number for each row of X, or for each that is to be kept."""
     values = as_series(values)
     subject = describe(values, role)
     if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
@@ -41,6 +41,7 @@ def read_vector(values: Any, role: str, table: Table) -> Array:
         raise ValueError(
             f"X has {table.n_rows} rows, but {subject} has {len(values)}: inconsistent numbers of samples."
         )
+    values = values if keep is None else values[keep]
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return check_finite(np.asarray(values, float), subject)
     return check_finite(numbers_of(values if isinstance(values, pd.Series) else pd.Series(values), subject), subject)
@@ -73,7 +74,7 @@ def read_frequency(sample_weight: Any, table: Table) -> Array | None:
     """Return ``sample_weight``: how many observations each row stands for."""
     if sample_weight is None:
         return None
-    scalar = isinstance(sample_weight, int | float)
+    scalar = isinstance(sample_weight, int | float | np.number)
     values = read_vector(np.full(table.n_rows, sample_weight) if scalar else sample_weight, "sample_weight", table)
     subject = describe(sample_weight, "sample_weight")
     refuse_rows(values < 0, subject, "is negative", "Weights must be 0 or more.", values)

@@ -9,10 +9,20 @@ from scipy import special
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._core.information import Information
+from skzinb._model.survey import Survey
 from skzinb._solver import Coordinates, Fit
+from skzinb.exceptions import BoundaryWarning, _warn
 
 # scipy's t distribution is the normal one long before this many degrees of freedom, and fails at infinity.
 _NORMAL_DF = 1e10
+_BLIND = (
+    "What rests on a single cluster or sampling unit, as that unit's own level does, has no standard error or test "
+    "(NaN): the scatter between units says nothing about it."
+)
+_NO_DF = (
+    "The survey design leaves no degrees of freedom, so there are no tests or intervals (NaN). The analysed rows need "
+    "more sampling units than strata, and under df='residual' more than strata and coefficients."
+)
 
 
 def critical_value(df: Any, level: float) -> Any:
@@ -41,6 +51,24 @@ class Covariance:
     # Degrees of freedom of the t reference distribution; infinite for the normal.
     df: Any = np.inf
     description: str = "model-based"
+    # A form in the working parameters, positive for the combinations that rest too much on a single sampling unit.
+    blind: Array | None = None
+    survey: Survey | None = None
+
+    @property
+    def gaps(self) -> list[str]:
+        """Sentences that say why some standard errors or tests are NaN."""
+        return [_NO_DF] if self.kind == "survey" and self.df <= 0 else [_BLIND] * (self.blind is not None)
+
+    def explain(self, missing: Any) -> None:
+        """Warn if results are missing, and the sampling design can be the cause."""
+        if self.gaps and np.any(missing):
+            _warn(self.gaps[0], BoundaryWarning)
+
+    def why_untestable(self, df: float) -> str:
+        """Say why a Wald test of so many hypotheses is NaN."""
+        too_many = f"This covariance ({self.description}) has too low a rank for {df:g} hypotheses at once."
+        return " ".join(self.gaps) or too_many
 
     def of(self, contrasts: Array) -> Array:
         """Return the covariance of combinations of the parameters, given as rows."""
@@ -51,15 +79,19 @@ class Covariance:
         """Return the standard errors of the combinations, by default of the parameters."""
         rows = self.coordinates.matrix if contrasts is None else self.coordinates.to_working(contrasts)
         variances = self.inner.diagonal() if rows is None else np.vecdot(self.inner.times(rows.T).mT, rows)
+        if self.blind is not None:
+            unseen = self.blind.diagonal() if rows is None else np.vecdot(rows @ self.blind, rows)
+            variances = np.where(unseen > 0, np.nan, variances)
         return np.sqrt(np.maximum(variances, 0))
 
     def predictor_errors(self, design: Design, span: slice) -> Array:
         """Return one fit's standard errors for the rows of a design on some of the parameters."""
-        if (matrix := self.coordinates.matrix) is None:
-            return np.sqrt(design.row_forms(self.inner.dense()[span, span]).clip(min=0))
-        moved = matrix[span].any(axis=0)
-        working = design.recombine(matrix[span][:, moved])
-        return np.sqrt(working.row_forms(self.inner.dense()[np.ix_(moved, moved)]).clip(min=0))
+        block: Any = span, span
+        if (matrix := self.coordinates.matrix) is not None:
+            moved = matrix[span].any(axis=0)
+            design, block = design.recombine(matrix[span][:, moved]), np.ix_(moved, moved)
+        errors = np.sqrt(design.row_forms(self.inner.dense()[block]).clip(min=0))
+        return errors if self.blind is None else np.where(design.row_forms(self.blind[block]) > 0, np.nan, errors)
 
     def critical(self, level: float) -> Any:
         """Return the multiplier of a two-sided interval."""
@@ -72,8 +104,14 @@ class Covariance:
             return np.nan, len(errors), np.nan
         values, vectors = np.linalg.eigh(self.of(contrasts) / np.outer(errors, errors))
         standardised = self.coordinates.to_working(contrasts) * np.sqrt(self.inner.diagonal()) / errors[:, None]
-        if values[-(rank := np.linalg.matrix_rank(standardised, tol=1e-9))] < 1e-13:
-            # Fewer clusters or resamples than hypotheses.
+        rank, rows = np.linalg.matrix_rank(standardised, tol=1e-9), self.coordinates.to_working(contrasts)
+        unseen = (
+            np.zeros(1)
+            if self.blind is None
+            else np.linalg.eigvalsh(rows @ self.blind @ rows.T / np.outer(errors, errors))
+        )
+        # There are fewer clusters or resamples than hypotheses, or some mix of those rests on one unit.
+        if values[-rank] < 1e-13 or self.df <= 0 or unseen[-1] > 1e-9 * np.abs(unseen).max():
             return np.nan, rank, np.nan
         statistic = float(((differences / errors @ vectors[:, -rank:]) ** 2 / values[-rank:]).sum())
         if np.isinf(self.df):

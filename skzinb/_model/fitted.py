@@ -79,21 +79,43 @@ class FittedModel(WithoutCaches):
         return np.where(self.fit.estimable, self.covariance.std_errors(), np.nan)
 
     @property
+    def scale(self) -> Any:
+        """The factor on the variance that the standard errors use."""
+        return self.fit.pearson_scale if self.covariance.kind == "quasi" else self.fit.scale
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether a distribution goes with that factor."""
+        scale = self.fit.family.scale
+        return scale.has_likelihood and (scale.estimated or self.covariance.kind != "quasi")
+
+    @property
+    def loglik(self) -> Any:
+        return self.fit.loglik if self.has_likelihood else self.fit.loglik * np.nan
+
+    @property
+    def df_residual(self) -> Any:
+        """The degrees of freedom of the clusters or the survey if there are any, and otherwise those of the rows."""
+        return self.covariance.df if self.covariance.kind in ("cluster", "survey") else self.fit.df_residual
+
+    @property
     def aic(self) -> Any:
         fit, df = self.fit, self.fit.df
         if self.covariance.kind == "survey":
             # Lumley and Scott's design-based AIC counts each parameter by its design effect.
             model = fit.bread.rescaled(fit.natural_slopes).dense() * fit.scale
             design = self.covariance.inner - on_natural_scale(fit, DenseInformation(np.zeros(model.shape)))
-            sizes = np.outer(size := np.sqrt(model.diagonal()) + 1e-300, size)
-            effects = np.linalg.pinv(model / sizes, hermitian=True) * design.dense() / sizes
-            df = df + effects.sum() - np.linalg.matrix_rank(model / sizes)
-        return -2 * fit.loglik + 2 * df
+            sizes = np.outer(size := np.sqrt(np.where(model.diagonal() > 1e-290, model.diagonal(), 1)), size)
+            if not np.isfinite(model := model / sizes).all():
+                return np.nan
+            effects = np.linalg.pinv(model, hermitian=True) * design.dense() / sizes
+            df = df + effects.sum() - np.linalg.matrix_rank(model, hermitian=True)
+        return -2 * self.loglik + 2 * df
 
     @property
     def bic(self) -> Any:
         fit = self.fit
-        return np.nan if self.covariance.kind == "survey" else -2 * fit.loglik + np.log(fit.observed.n) * fit.df
+        return np.nan if self.covariance.kind == "survey" else -2 * self.loglik + np.log(fit.observed.n) * fit.df
 
     def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
         """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.
@@ -127,6 +149,13 @@ class FittedModel(WithoutCaches):
         if block.check is not None and not np.isfinite(found).all():
             block.check()
         return any(same_fingerprint(found, known, sizes) for known in self.fingerprints)
+
+    def has_training_columns(self, block: Block) -> bool:
+        """Say whether some rows without a response are the training rows."""
+        found = fingerprint(replace(block, y=np.zeros((1, block.n_rows))))
+        # The second and third sums are those of y.
+        found, known = (np.delete(sums, [1, 2], axis=0)[:, :1] for sums in (found, self.fingerprints[0]))
+        return same_fingerprint(found, known, np.concatenate(self.fit.coordinates.sizes))
 
     def prediction(self, block: Block) -> Prediction:
         """Predict some rows at once, and warn of those that the data do not determine."""

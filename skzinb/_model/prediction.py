@@ -20,6 +20,8 @@ from skzinb.exceptions import ExtrapolationWarning, _warn
 
 # A predictor is held to its fitted range if it is this far outside, and its standard error this large.
 _FAR, _UNDETERMINED = 1.0, 1.0
+# So is one that is outside, and within this many standard errors of where the mean becomes invalid.
+_ERRORS_FROM_LIMIT = 2.0
 # A probability of a zero this near to 1, in a direction that diverges, is 1.
 _CERTAIN_LOGIT = 11.0
 _LOG_OF_NOTHING = -745.0
@@ -31,8 +33,9 @@ def warn_of_doubts(count: Any, n_rows: int) -> None:
     if count:
         _warn(
             f"The training data do not determine the prediction for {count} of {n_rows} rows: they lie in a "
-            "sparse tail, combine columns that were aliased, or rest on a coefficient that diverged. Those far "
-            "outside the fitted range were held to it. Fewer knots, quantile knots, s() or prior='auto' usually help.",
+            "sparse tail or near the end of the link's range, combine columns that were aliased, or rest on a "
+            "coefficient that diverged. Those far outside the fitted range were held to it. Fewer knots, quantile "
+            "knots, s(), link='log' or prior='auto' usually help.",
             ExtrapolationWarning,
         )
 
@@ -51,7 +54,8 @@ def _held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array]
             continue
         if fit.aliased.size:
             doubtful |= fit.undetermined_rows(k, design, fit.aliased)
-        if fit.family.link.is_multiplicative and fit.statistics is not None:
+        is_limited = k == MEAN and np.isfinite(valid_predictors(fit)).any()
+        if fit.family.link.is_multiplicative and fit.statistics is not None and not is_limited:
             lows, highs = fit.statistics.ranges[..., k, :].reshape(-1, 2).T
             # However small π is, the count part still allows a zero.
             lows = np.where(part.latent, -np.inf, lows)
@@ -59,6 +63,8 @@ def _held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array]
                 doubtful |= _hold(fit, i, k, design, eta[i], lows[i], highs[i])
         if block.offsets[k] is not None:
             eta += block.offsets[k]
+        if is_limited:
+            doubtful |= _keep_valid(fit, design, eta)
         if fit.at_limit.any():
             diverges = fit.undetermined_rows(k, design, fit.diverging)
             if part.name == "zero":
@@ -70,13 +76,53 @@ def _held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array]
     return etas, doubtful | limits, limits
 
 
+def valid_predictors(fit: Fit) -> tuple[float, float]:
+    """Return the limits of the mean part's predictor. If y may be negative, a pole is one unless rows lie past it."""
+    low, high = fit.family.valid_predictors
+    if fit.family.support is REAL and fit.family.link.name == "inverse" and fit.statistics is not None:
+        ranges = fit.statistics.ranges
+        return (low, high) if ranges.min() > 0 else (-high, -low) if ranges.max() < 0 else (-np.inf, np.inf)
+    return low, high
+
+
+def mean_limits(fit: Fit, predictors: Array) -> Array:
+    """Return the lower and upper means of intervals in the predictor, which are cut off where its range ends."""
+    low, high = valid_predictors(fit)
+    # The nearest numbers inside keep their sign at a pole.
+    means = fit.family.link.inverse(np.clip(predictors, np.nextafter(low, high), np.nextafter(high, low)))
+    ends = np.array([means.min(axis=0), means.max(axis=0)])
+    if fit.family.link.name == "inverse":
+        ends[:, predictors.prod(axis=0) * np.isinf([low, high]).all() < 0] = [[-np.inf], [np.inf]]
+    return ends
+
+
+def _predictor_errors(fit: Fit, member: int, part: int, rows: Design) -> Array:
+    covariance = model_covariance(fit)
+    if fit.params.ndim > 1:
+        covariance = replace(covariance, inner=covariance.inner.take(member))
+    return covariance.predictor_errors(rows, fit.layout.spans[part])
+
+
+def _keep_valid(fit: Fit, design: Design, eta: Array) -> Array:
+    """Hold a stack's predictors, in place, to their fitted range where the mean may be invalid. Say where."""
+    assert fit.statistics is not None
+    (low, high), held = valid_predictors(fit), np.zeros(eta.shape[1], bool)
+    for i, (lowest, highest) in enumerate(fit.statistics.ranges[..., MEAN, :].reshape(-1, 2)):
+        # The first release stored the range without the offset, so it may be invalid itself.
+        lowest, highest = np.clip([lowest, highest], low + 1e-12 * abs(lowest), high - 1e-12 * abs(highest))
+        room, slack = np.minimum(eta[i] - low, high - eta[i]), 1e-9 * (highest - lowest)
+        beyond = (eta[i] < lowest - slack) & np.isfinite(low) | (eta[i] > highest + slack) & np.isfinite(high)
+        if (at := np.flatnonzero(beyond | (room <= 0))).size:
+            at = at[~(room[at] > _ERRORS_FROM_LIMIT * _predictor_errors(fit, i, MEAN, design.take(at)))]
+            eta[i, at], held[at] = eta[i, at].clip(lowest, highest), beyond[at] | held[at]
+    return held
+
+
 def _hold(fit: Fit, member: int, part: int, design: Design, eta: Array, low: float, high: float) -> Array:
     """Hold one fit's predictor, in place, to its fitted range where it is far outside and uncertain. Say where."""
     outside, held = ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0], np.zeros(len(eta), bool)
-    rows, values, covariance = design.take(outside), eta[outside], model_covariance(fit)
-    if fit.params.ndim > 1:
-        covariance = replace(covariance, inner=covariance.inner.take(member))
-    uncertain = covariance.predictor_errors(rows, fit.layout.spans[part]) > _UNDETERMINED
+    rows, values = design.take(outside), eta[outside]
+    uncertain = _predictor_errors(fit, member, part, rows) > _UNDETERMINED
     diverges = fit.undetermined_rows(part, rows, fit.diverging) if fit.diverging.size else False
     # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
     held[outside] = np.where(diverges, (values > high) & (part == MEAN) & np.isfinite(high), uncertain)
@@ -167,7 +213,11 @@ class Prediction:
         """Return the derivatives of a row-wise quantity in each linear predictor and then each constant."""
         out = []
         for k, eta in enumerate(self.eta):
-            step = 1e-5 * (1 if self.fit.family.link.unit_free else np.abs(eta) + 1e-3 * np.abs(eta).mean() + 1e-100)
+            step: Any = 1e-5 * (
+                1 if self.fit.family.link.unit_free else np.abs(eta) + 1e-3 * np.abs(eta).mean() + 1e-100
+            )
+            if valid_predictors(self.fit)[0] == 0 and self.fit.family.link.name != "identity":
+                step = 1e-5 * eta
             up, down = (replace(self, eta=[*self.eta[:k], eta + sign * step, *self.eta[k + 1 :]]) for sign in (1, -1))
             out.append((quantity(up) - quantity(down)) / (2 * step))
         for at in self.fit.layout.constants:
@@ -193,11 +243,13 @@ class Prediction:
 
     def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""
-        link, size = self.fit.family.link, self.block.filled(self.block.trials)
-        errors, centre = self.std_errors(covariance, Prediction.mean), link.forward(self.mean() / size)
-        reach = covariance.critical(level) * errors / np.abs(link.jet(centre)[1] * size)
-        limits = size * link.inverse(centre + reach * np.array([[-1], [1]]))
-        return errors, limits.min(axis=0), limits.max(axis=0)
+        link, size, mean = self.fit.family.link, self.block.filled(self.block.trials), self.mean()
+        errors = self.std_errors(covariance, Prediction.mean)
+        centre = link.forward(mean / size) if self._spread is not None or len(self.eta) > 1 else self.eta[MEAN]
+        reach = covariance.critical(level) * np.where(errors == 0, 0, errors / np.abs(link.jet(centre)[1] * size))
+        low, high = size * mean_limits(self.fit, centre + reach * np.array([[-1], [1]]))
+        # Through the link and back, rounding could leave the mean just outside.
+        return errors, np.minimum(low, mean), np.maximum(high, mean)
 
     def prediction_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard deviation of a new y and its limits, allowing for the error in E[Y]."""
@@ -209,9 +261,9 @@ class Prediction:
             return spread, mean - reach, mean + reach
         slope = np.abs(self.sensitivities(Prediction.mean)[0])
         blur = np.hypot(np.where(slope > 0, errors / slope, 0), 0 if self._spread is None else self._spread)
-        if not family.link.unit_free:
-            # Keep the nodes inside the link's domain.
-            blur = np.minimum(blur, np.abs(self.eta[0]) / 5)
+        # The nodes must stay where the mean is valid.
+        lowest, highest = valid_predictors(self.fit)
+        blur = np.minimum(blur, np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN]) / 5)
         mixed = MixedDistribution(lambda node: self._given(node * blur), 9 if self._spread is None else 41)
         if family.support.discrete:
             return tuple(np.where(self.at_limit, np.nan, (spread, *mixed.interval(level))))

@@ -8,6 +8,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skzinb._core import Array
 from skzinb._core.terms import Term
@@ -16,11 +17,15 @@ from skzinb._features.levels import sort_levels
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
-from skzinb._features.values import recode, refuse_rows
+from skzinb._features.values import recode, refuse_lookalikes, refuse_rows
 from skzinb._features.vectors import describe, read_frequency, read_vector
+from skzinb._model.survey import SurveyOptions
 from skzinb._solver import Block
 
 _TINY = np.finfo(float).tiny
+# Passed as y, it stands for any response that the family accepts, where only the rest of the rows is wanted.
+STAND_IN = object()
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,13 @@ class Roles:
     weights: str | None = None
     cluster: str | None = None
     strata: str | None = None
+    fpc: str | None = None
     random_intercept: str | None = None
 
     @classmethod
     def of(cls, estimator: Any, table: Table) -> Roles:
         given = {role: getattr(estimator, role, None) for role in cls.__annotations__}
+        given["fpc"] = SurveyOptions.of(estimator).fpc
         return cls(**{role: table.resolve(name, f"{role} column") for role, name in given.items() if name is not None})
 
     def amounts(self, role: str, table: Table) -> Array | None:
@@ -68,37 +75,47 @@ class Observations:
     keep: Array | None
     # How many values of y are not whole numbers.
     fractional: int
+    # All the rows of X, which a survey's design counts.
+    whole: Table
+
+
+def _all_positive(*amounts: Array | None) -> Array | None:
+    """Say in which rows the amounts that there are exceed 0, or return None if they do in all."""
+    positive = [values > 0 for values in amounts if values is not None]
+    return None if all(map(np.all, positive)) else reduce(np.logical_and, positive)
+
+
+def weighted_rows(roles: Roles, table: Table, frequency: Array | None) -> Array | None:
+    """Say which rows have any weight, or return None if all have."""
+    return _all_positive(frequency, roles.amounts("weights", table))
 
 
 def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: Any) -> Observations:
     """Check y and the row data, and set aside rows with no weight, exposure or trials."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    subject, values = describe(y, "y"), read_vector(y, "y", table)
-    frequency = read_frequency(sample_weight, table)
-    trials = roles.amounts("trials", table)
+    subject, whole, frequency = describe(y, "y"), table, read_frequency(sample_weight, table)
+    keep = weighted_rows(roles, table, frequency)
+    table = table if keep is None else table.take(keep)
+    made_up = np.full(table.n_rows, float(not family.support.discrete))
+    values, trials = made_up if y is STAND_IN else read_vector(y, "y", whole, keep), roles.amounts("trials", table)
     bad, rule = family.invalid(values, trials)
     refuse_rows(bad, subject, "is out of range", rule[0].upper() + rule[1:] + ".", values)
-
-    keep: Any = True
-    for amounts in (frequency, roles.amounts("weights", table), trials):
-        if amounts is not None:
-            keep &= amounts > 0
     if (exposure := roles.amounts("exposure", table)) is not None:
         cure = "No exposure can give no events: correct those rows or drop them."
-        bad = keep & (exposure == 0) & (values != 0)
+        bad = (exposure == 0) & (values != 0) & (y is not STAND_IN)
         refuse_rows(bad, f"The exposure {roles.exposure!r}", f"is 0 while {subject} is not", cure)
-        keep &= exposure > 0
-    if keep is True or keep.all():
-        keep = None
-    else:
-        table, values, frequency = table.take(keep), values[keep], None if frequency is None else frequency[keep]
+    if (sized := _all_positive(trials, exposure)) is not None:
+        keep = np.ones(whole.n_rows, bool) if keep is None else keep
+        table, values, keep[keep] = table.take(sized), values[sized], sized
+    frequency = frequency if keep is None or frequency is None else frequency[keep]
+
     fractional, whole_numbers = 0, getattr(getattr(y, "dtype", None), "kind", "f") in "biu"
-    if family.needs_whole_numbers and not whole_numbers and (values != (whole := np.rint(values))).any():
+    if family.needs_whole_numbers and not whole_numbers and (values != (rounded := np.rint(values))).any():
         # A count that went through a division or a spreadsheet may be off in its last digits.
-        near = np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1e-3)
-        values, fractional = np.where(near, whole, values), int((~near).sum())
-    return Observations(table, values, frequency, keep, fractional)
+        near = np.abs(values - rounded) <= 1e-9 * np.maximum(rounded, 1e-3)
+        values, fractional = np.where(near, rounded, values), int((~near).sum())
+    return Observations(table, values, frequency, keep, fractional, whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +156,25 @@ class Reader:
         """Return each row's position among the known labels, or -1."""
         if role not in self.levels:
             return None
-        return recode(table.labels(table.resolve(getattr(self.roles, role), f"{role} column")), self.levels[role])
+        found = table.labels(name := table.resolve(getattr(self.roles, role), f"{role} column"))
+        if (codes := recode(found, self.levels[role])).min(initial=0) < 0:
+            refuse_lookalikes(name, found, codes, self.levels[role])
+        return codes
+
+    def sampling_units(self, seen: Observations) -> pd.DataFrame:
+        """Return the ``stratum``, ``fpc`` and ``unit`` of every sampling unit, also those without weight.
+
+        Rows that are units of their own are added up instead, as a ``count``.
+        """
+        table, roles, strata = seen.whole, self.roles, self.codes("strata", seen.whole)
+        frame = pd.DataFrame({"stratum": np.zeros(table.n_rows, np.intp) if strata is None else strata})
+        frame["fpc"], counts = 0.0 if roles.fpc is None else table.numbers(roles.fpc), np.ones(table.n_rows)
+        if (unit := roles.random_intercept if roles.cluster is None else roles.cluster) is not None:
+            codes, labels = table.labels(unit)
+            frame = frame.assign(unit=codes).drop_duplicates()
+            return frame.assign(unit=[labels[code] for code in frame["unit"]])
+        counts[... if seen.keep is None else seen.keep] = 1 if seen.frequency is None else seen.frequency
+        return frame.assign(count=counts).groupby(["stratum", "fpc"], as_index=False).sum()
 
     def offsets(self, table: Table) -> tuple[Array | None, ...]:
         """Return what is added to each part's predictor."""
@@ -201,11 +236,19 @@ def sorted_by_group(block: Block, roles: Roles) -> Block:
     return block
 
 
+def scattered(codes: Array) -> Array:
+    """Return a number between 0 and 1 for each code, as far from the other codes' as can be."""
+    return codes * _GOLDEN_RATIO % 1
+
+
 def fingerprint(block: Block) -> Array:
     """Return sums that tell these rows from others, in any order, and reveal none of them."""
     y = block.y[0]
-    probes = np.ones((2, len(y)))
+    labels = [codes for codes in (block.groups, block.clusters, block.strata) if codes is not None]
+    probes = np.ones((2 + len(labels), len(y)))
     np.divide(y, 1 + np.abs(y), out=probes[1])
+    for probe, codes in zip(probes[2:], labels, strict=True):
+        probe[:] = scattered(codes)
     columns = probes[0], y, probes[1], *block.offsets, block.trials
     sums = [np.dot(probes, values) for values in columns if values is not None]
     return np.concatenate([sums, *(design.transpose_dot(probes).T for design in block.designs)])
@@ -213,5 +256,7 @@ def fingerprint(block: Block) -> Array:
 
 def same_fingerprint(found: Array, known: Array, sizes: Array) -> bool:
     """Compare up to rounding. ``sizes`` are the typical magnitudes of the designs' columns."""
+    # Either may lack the sums for groups, clusters or strata.
+    found, known = found[:, : known.shape[1]], known[:, : found.shape[1]]
     slack = np.abs(known).max(axis=1) + known[0, 0] * np.concatenate([np.ones(len(known) - len(sizes)), sizes])
     return found.shape == known.shape and bool((np.abs(found - known) <= 1e-10 * slack[:, None]).all())

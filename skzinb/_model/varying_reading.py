@@ -65,8 +65,9 @@ class VaryingReader(Reader):
 
     def new_rows(self, table: Table, y: Array | None = None, *, checked: bool = True, **row_data: Any) -> Block:
         block = Block((self.design(table),), (None,), np.empty((0, table.n_rows)) if y is None else y[None])
-        if (known := self.levels.get("random_intercept")) is not None:
-            block.groups = recode(table.labels(table.resolve(self.subject, "subject column")), known)
+        if "random_intercept" in self.levels:
+            table.resolve(self.subject, "subject column")
+            block.groups = self.codes("random_intercept", table)
             block.random = self.random.build(table).columns()
         return block
 

@@ -1,8 +1,10 @@
 """The bootstrap covariance."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
@@ -10,6 +12,8 @@ from scipy import linalg
 from skzinb._core import Array
 from skzinb._core.information import DenseInformation
 from skzinb._model.covariance import Covariance, on_natural_scale
+from skzinb._model.survey import Survey
+from skzinb._report.blind_spots import blind_spots
 from skzinb._report.sampling import Resampler, in_batches, unit_codes
 from skzinb._report.sandwich import prior_share
 from skzinb._solver import Fit, Problem, Settings, kept_columns, refit, restack
@@ -29,32 +33,52 @@ def open_parameters(refits: Fit, fit: Fit) -> Array:
 
 def _bootstrap_batch(
     problem: Problem, fit: Fit, resampler: Resampler, count: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, tuple[int, np.random.Generator]]:
+    seed = count, deepcopy(rng)
     # The tolerance must be tight enough for a diverging coefficient to show itself.
     refits = refit(restack(problem, repeats=resampler.draw(count, rng)), fit, tolerance=2e-5)
-    return refits.params, open_parameters(refits, fit)
+    return refits.params, open_parameters(refits, fit), seed
 
 
-def bootstrap_draws(
-    problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None, *, survey: bool = False
-) -> tuple[Array, Array]:
-    """Return the parameters of each resample, and which of them are without an estimate."""
-    resampler = Resampler.of(problem.rows.local("the bootstrap").whole, survey=survey)
-    batch = partial(_bootstrap_batch, replace(problem, settings=Settings(fit.settings.prior)), fit, resampler)
-    results = in_batches(batch, n_resamples, problem.totals.n_rows + problem.width**2, random_state, n_jobs)
-    draws, lost = map(np.concatenate, zip(*results, strict=True))
-    return draws, lost
+@dataclass(frozen=True)
+class Resamples:
+    """The parameters of each resample, and which of them are without an estimate."""
+
+    params: Array
+    lost: Array
+    resampler: Resampler
+    # The size and the generator of each batch, which take far less room than what they drew.
+    seeds: tuple[tuple[int, np.random.Generator], ...]
+
+    @classmethod
+    def of(cls, problem: Problem, fit: Fit, resampler: Resampler, resampling: tuple[int, Any, int | None]) -> Self:
+        """Draw and refit. ``resampling`` is their number, the seed and the workers."""
+        batch = partial(_bootstrap_batch, replace(problem, settings=Settings(fit.settings.prior)), fit, resampler)
+        cells = problem.totals.n_rows + problem.width**2
+        params, lost, seeds = zip(*in_batches(batch, resampling[0], cells, *resampling[1:]), strict=True)
+        return cls(np.concatenate(params), np.concatenate(lost), resampler, seeds)
+
+    @property
+    def failed(self) -> Array:
+        """Which resamples have no estimate at all."""
+        return np.asarray(self.lost.all(axis=1))
+
+    def repeats(self) -> Iterator[Array]:
+        """Yield what multiplied the rows' weights in each resample."""
+        for count, rng in self.seeds:
+            yield from self.resampler.draw(count, deepcopy(rng))
 
 
 def bootstrap_covariance(
-    problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None
+    problem: Problem, fit: Fit, n_resamples: int, random_state: Any, n_jobs: int | None, survey: Survey | None = None
 ) -> Covariance:
     """Return the covariance of the estimates over resamples of rows or clusters."""
     block = problem.rows.local("the bootstrap").whole
-    units = unit_codes(block)
+    units, resampler = unit_codes(block), Resampler.of(block, survey)
     # Strata often hold two or three clusters, where drawing as many again would halve the variance.
-    survey = units is not None and block.strata is not None
-    draws, lost = bootstrap_draws(problem, fit, n_resamples, random_state, n_jobs, survey=survey)
+    resampler = resampler if units is None or block.strata is None else resampler.rescaled()
+    resamples = Resamples.of(problem, fit, resampler, (n_resamples, random_state, n_jobs))
+    draws, lost = resamples.params, resamples.lost
     if affected := np.count_nonzero(lost.any(axis=1)):
         _warn(
             f"In {affected} of {n_resamples} bootstrap resamples a coefficient had no finite estimate, as when a level "
@@ -72,4 +96,5 @@ def bootstrap_covariance(
     description += "" if block.strata is None else " within strata"
     share = prior_share(problem, fit)
     inner = DenseInformation(centred.T @ centred).plus(share and on_natural_scale(fit, share))
-    return Covariance(inner, fit.coordinates, "bootstrap", np.inf, description)
+    blind = None if units is None else blind_spots(problem)[0]
+    return Covariance(inner, fit.coordinates, "bootstrap", np.inf, description, blind, survey)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,12 +15,16 @@ from joblib import Parallel, delayed, effective_n_jobs
 from skzinb._core import Array, thresholds
 from skzinb._core.options import check_whole
 from skzinb._core.threads import numerics, thread_map
+from skzinb._model.survey import Survey
 from skzinb._solver import Block
 
 T = TypeVar("T")
 
 # Seconds before a progress bar appears.
 _PATIENCE = 2
+_MAX_RESAMPLES = 1_000_000
+# The batches that each worker gets between two reports of progress.
+_ROUND = 16
 
 
 def unit_codes(block: Block) -> Array | None:
@@ -44,11 +48,11 @@ class Resampler:
     members: list[Array]
     # How many observations each unit stands for.
     frequency: Array | None
-    # Whether to draw one unit fewer and scale up (Rao and Wu), which is unbiased with two a stratum.
-    survey: bool
+    # With a design, one unit fewer is drawn and scaled up (Rao and Wu), which is unbiased with two a stratum.
+    survey: Survey | None
 
     @classmethod
-    def of(cls, block: Block, *, survey: bool = False) -> Resampler:
+    def of(cls, block: Block, survey: Survey | None = None) -> Resampler:
         units, strata, frequency = unit_codes(block), block.strata, block.frequency
         size = block.n_rows
         if units is not None:
@@ -56,24 +60,43 @@ class Resampler:
             size, strata, frequency = len(first), None if strata is None else strata[first], None
         if frequency is not None:
             check_repeats(frequency)
+        if survey is not None and survey.lonely_psu == "average" and survey.lonely.any():
+            raise ValueError(
+                "Resamples cannot give a lone unit the other strata's variance. Set lonely_psu to 'adjust'."
+            )
         if strata is None:
             return cls(units, [np.arange(size)], frequency, survey)
         order = np.argsort(strata, kind="stable")
         return cls(units, np.split(order, np.flatnonzero(np.diff(strata[order])) + 1), frequency, survey)
 
+    def rescaled(self) -> Resampler:
+        """Return the resampler of a survey: by default, one of just these units."""
+        sizes = np.array(list(map(self._size, self.members)))
+        return replace(self, survey=self.survey or Survey(sizes, np.ones(len(sizes))))
+
+    def _size(self, stratum: Array) -> int:
+        return len(stratum) if self.frequency is None else int(self.frequency[stratum].sum())
+
+    def _times(self, stratum: Array, size: int, draws: int, count: int, rng: np.random.Generator) -> Array:
+        """Return how often each of a stratum's units comes up. The rest of its ``size`` have no rows."""
+        if self.frequency is None:
+            picks = rng.integers(size, size=(count, draws)) + size * np.arange(count)[:, None]
+            return np.bincount(picks.ravel(), minlength=count * size).reshape(count, size)[:, : len(stratum)]
+        shares = np.append(self.frequency[stratum] / size, [0] * (size > self._size(stratum)))
+        return rng.multinomial(draws, shares, count)[:, : len(stratum)] / self.frequency[stratum]
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return what multiplies each row's weight, with shape (count, rows)."""
-        out = np.empty((count, sum(map(len, self.members))))
-        for stratum in self.members:
-            size = len(stratum) if self.frequency is None else int(self.frequency[stratum].sum())
-            draws = size - (self.survey and size > 1)
-            times: Array
-            if self.frequency is None:
-                picks = rng.integers(size, size=(count, draws)) + size * np.arange(count)[:, None]
-                times = np.bincount(picks.ravel(), minlength=count * size).reshape(count, size)
+        out, survey = np.empty((count, sum(map(len, self.members)))), self.survey
+        for k, stratum in enumerate(self.members):
+            if survey is None:
+                times = self._times(stratum, size := self._size(stratum), size, count, rng)
+            elif (size := int(survey.n_units[k])) > 1:
+                times = self._times(stratum, size, size - 1, count, rng) * (size / (size - 1))
+                times += (1 - times) * (1 - survey.unsampled[k] ** 0.5)
             else:
-                times = rng.multinomial(draws, self.frequency[stratum] / size, count) / self.frequency[stratum]
-            out[:, stratum if len(self.members) > 1 else slice(None)] = times * (size / draws)
+                times = 1 + rng.choice([-1, 1], (count, 1)) * survey.factors[k] ** 0.5
+            out[:, stratum if len(self.members) > 1 else slice(None)] = times
         return out if self.units is None else out[:, self.units]
 
 
@@ -94,7 +117,7 @@ def in_batches(
     The batches and their seeds depend on ``cells``, the numbers that one resample holds, and never
     on ``n_jobs``, so a seed gives the same result however the work is spread.
     """
-    check_whole("n_resamples", n_resamples, 2)
+    check_whole("n_resamples", n_resamples, 2, _MAX_RESAMPLES)
     usual, most = (size // cells for size in thresholds.RESAMPLE_BATCH_CELLS)
     largest = max(usual, min(thresholds.RESAMPLE_BATCH_COUNT, most), 1)
     counts = [len(part) for part in np.array_split(np.arange(n_resamples), -(-n_resamples // largest))]
@@ -104,11 +127,18 @@ def in_batches(
     run = partial(_run_batch, function)
     with numerics():
         if effective_n_jobs(n_jobs) > 1 and len(batches) > 1:
-            results = Parallel(n_jobs, return_as="generator")(delayed(run)(batch) for batch in batches)
+            results = _on_workers(run, batches, n_jobs)
         else:
             results = thread_map(run, batches)
-        with closing(results):
+        with closing(results):  # type: ignore[type-var]
             return list(_with_progress(results, counts))
+
+
+def _on_workers(run: Callable[[Any], T], batches: list[Any], n_jobs: int | None) -> Iterator[T]:
+    # Not every backend can yield results as they come.
+    with Parallel(n_jobs) as parallel:
+        for start in range(0, len(batches), size := _ROUND * effective_n_jobs(n_jobs)):
+            yield from parallel(map(delayed(run), batches[start : start + size]))
 
 
 def _with_progress(results: Iterator[T], counts: list[int]) -> Iterator[T]:

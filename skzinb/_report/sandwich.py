@@ -8,6 +8,8 @@ from skzinb._core import Array, thresholds
 from skzinb._core.design import Design
 from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._model.covariance import Covariance, on_natural_scale
+from skzinb._model.survey import Survey
+from skzinb._report.blind_spots import blind_spots
 from skzinb._report.sampling import unit_codes
 from skzinb._solver import Block, Fit, Problem, RowScores, expected_bread, log_priors
 
@@ -26,20 +28,25 @@ def prior_share(problem: Problem, fit: Fit) -> Information | None:
     return precision and _between(fit.bread, precision.take(0)).scaled(fit.scale)
 
 
-def sandwich_covariance(problem: Problem, fit: Fit, kind: str, idle_units: Array | None = None) -> Covariance:
-    """Return one of the ``SANDWICHES``. ``idle_units`` counts, by stratum, a survey's units without rows."""
+def sandwich_covariance(problem: Problem, fit: Fit, kind: str, survey: Survey | None = None) -> Covariance:
+    """Return one of the ``SANDWICHES``."""
     hat = expected_bread(problem, fit.reference, fit.penalty, fit.widest) if kind in _LEVERAGE_POWERS else None
-    n_params = fit.df - fit.family.scale.estimated
-    working, df, description = sandwich(problem, fit.reference, fit.bread, kind, n_params, hat, idle_units=idle_units)
+    blind, nested = (None, 0) if kind.startswith("HC") and not problem.n_nodes else blind_spots(problem)
+    n_params = fit.df - fit.family.scale.estimated - nested
+    working, df, description = sandwich(problem, fit.reference, fit.bread, kind, n_params, hat, survey=survey)
     if fit.smoothing is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working.plus(_between(fit.bread, fit.smoothing.penalty).scaled(fit.scale), fit.smoothing.covariance)
     if kind.startswith("HC"):
         df = fit.family.scale.reference_df(fit.df_residual)
-    if kind == "survey":
-        df = max(df + 1 - fit.df_coefficients, 1)
+    else:
+        if blind is not None and df == 0 and nested >= problem.layout.n_coefficients - len(problem.parts):
+            # With every coefficient in one unit, the constants are too.
+            blind = np.eye(problem.width)
+        df = max(df + 1 - fit.df_coefficients, 0) if survey is not None and survey.df_rule == "residual" else df
+        description += f"; tests have {round(df, 2):g} degrees of freedom"
     inner = on_natural_scale(fit, working.plus(prior_share(problem, fit)))
-    return Covariance(inner, fit.coordinates, kind, df, description)
+    return Covariance(inner, fit.coordinates, kind, df, description, blind, survey)
 
 
 def sandwich(
@@ -50,7 +57,7 @@ def sandwich(
     n_params: float,
     hat: Array | None = None,
     member: int = 0,
-    idle_units: Array | None = None,
+    survey: Survey | None = None,
 ) -> tuple[Information, float, str]:
     """Return a sandwich covariance in working parameters, the design's degrees of freedom and a description.
 
@@ -63,12 +70,12 @@ def sandwich(
         meat = problem.rows.sum(partial(_row_meat, scores, hat, _LEVERAGE_POWERS.get(kind, 0)))
         return _between(bread, meat).scaled(n / (n - n_params) if kind == "HC1" else 1), np.inf, f"sandwich ({kind})"
 
-    strata, counts, sums = _units(problem.rows.sum(partial(_unit_sums, scores)))
+    strata, counts, sums = unit_scores(problem, scores)
     n_units = counts.sum()
-    if kind == "survey":
-        n_strata = len(np.unique(strata))
+    if survey is not None:
+        n_strata = len(survey.n_units)
         description = f"survey design, {n_units:.0f} units in {n_strata} strata"
-        return _spread(*_within_strata(sums, strata, counts, idle_units), bread), n_units - n_strata, description
+        return _spread(*_within_strata(sums, strata, counts, survey), bread), n_units - n_strata, description
     if n_units < 2:
         raise ValueError(f"cov_type={kind!r} needs at least two clusters.")
     covariance = _spread(sums, counts * (1 if kind == "HC0" else n_units / (n_units - 1)), bread)
@@ -77,9 +84,9 @@ def sandwich(
     return covariance, np.inf, f"sandwich ({kind}) by group"
 
 
-def _units(blocks: list[tuple[Array, Array, Array, Design]]) -> tuple[Array, Array, Design]:
-    """Join the blocks' units, some of which span blocks. Return their strata, multiplicities and score sums."""
-    if len(blocks) == 1:
+def unit_scores(problem: Problem, scores: RowScores) -> tuple[Array, Array, Design]:
+    """Return the units' strata, multiplicities and score sums, in the order of their codes or else of the rows."""
+    if len(blocks := problem.rows.sum(partial(_unit_sums, scores))) == 1:
         return blocks[0][1:]
     codes, strata, counts = (np.concatenate([block[k] for block in blocks]) for k in range(3))
     sums = Design.concatenate([block[3] for block in blocks])
@@ -98,18 +105,19 @@ def _spread(sums: Design, weights: Array, bread: Information) -> Information:
     return out if sums.width > max(thresholds.ARROW_LEVELS, sums.n_rows) else out.as_dense()
 
 
-def _within_strata(sums: Design, strata: Array, counts: Array, idle_units: Array | None) -> tuple[Design, Array]:
-    """Return a survey's sums less their stratum's mean, and their weights."""
-    columns = sums.columns()
-    if idle_units is not None:
-        # Units outside the analysed subpopulation still belong to the design, with a score of 0.
-        strata, counts = np.append(strata, np.arange(len(idle_units))), np.append(counts, idle_units)
-        columns = np.hstack([columns, np.zeros((len(columns), len(idle_units)))])
-    sizes = np.bincount(strata, counts)
-    if (sizes[strata[columns.any(axis=0)]] < 2).any():
-        raise ValueError("A stratum has only one sampling unit, so no variance. Merge it with a similar stratum.")
-    means = Design.of(columns).group_sums(counts[None], strata, len(sizes)).columns() / np.maximum(sizes, 1)
-    return Design.of(columns - means[:, strata]), counts * (sizes / np.maximum(sizes - 1, 1))[strata]
+def centred(sums: Design, strata: Array, counts: Array, survey: Survey) -> tuple[Array, Array]:
+    """Return the units' sums less their stratum's centre, and those centres, with a row for each column."""
+    centres = sums.group_sums(counts[None], strata, len(survey.n_units)).columns() * survey.centring
+    return sums.columns() - centres[:, strata], centres
+
+
+def _within_strata(sums: Design, strata: Array, counts: Array, survey: Survey) -> tuple[Design, Array]:
+    """Return a survey's sums less their stratum's centre, and their weights."""
+    columns, centres = centred(sums, strata, counts, survey)
+    # Units outside the analysed subpopulation still belong to the design, with a score of 0.
+    idle = (survey.n_units - np.bincount(strata, counts)).clip(min=0)
+    weights = np.append(counts * survey.factors[strata], (idle * survey.factors)[idle > 0])
+    return Design.of(np.hstack([columns, -centres[:, idle > 0]])), weights
 
 
 def _row_meat(scores: RowScores, hat: Array | None, power: float, block: Block) -> Information:

@@ -39,13 +39,19 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         title=model.title,
         table=coefficient_table(*model.labels, model.estimates, model.std_errors, covariance.df, level, exponentiate),
         curve_tests=curves,
-        statistics=_statistics(model) | _deviances(model),
-        notes=notes + stabilisation_note(fit) + boundary_findings(model) + _cautions(model),
+        statistics=_statistics(model) | _deviances(model) | _design_df(model),
+        notes=notes + stabilisation_note(fit) + boundary_findings(model) + _cautions(model) + _gaps(model, curves),
         level=level,
         statistic_name="z" if covariance.df == np.inf else "t",
         estimate_names={part: ratio or "exp(estimate)" for part, ratio in ratios.items()} if exponentiate else {},
         in_curve=in_curve,
     )
+
+
+def _gaps(model: FittedModel, curves: list[tuple[str, str, float, float, float]]) -> list[str]:
+    """Say why the covariance leaves standard errors or tests out."""
+    untested = [df for *_, df, _, p_value in curves if np.isnan(p_value) and model.fit.estimable.all()]
+    return [model.covariance.why_untestable(max(untested))] if untested else model.covariance.gaps
 
 
 def _cautions(model: FittedModel) -> list[str]:
@@ -63,7 +69,12 @@ def _cautions(model: FittedModel) -> list[str]:
 def _statistics(model: FittedModel) -> dict[str, float]:
     fit = model.fit
     out = {"n": fit.observed.n} | ({} if fit.effects is None else {"n_groups": len(fit.effects) or np.nan})
-    return out | {"loglik": float(fit.loglik), "df": float(fit.df), "aic": float(model.aic), "bic": float(model.bic)}
+    return out | {"loglik": float(model.loglik), "df": float(fit.df), "aic": float(model.aic), "bic": float(model.bic)}
+
+
+def _design_df(model: FittedModel) -> dict[str, float]:
+    is_survey = model.covariance.kind == "survey" and model.covariance.survey is not None
+    return {"df_residual": float(model.df_residual), "df_null": np.nan} if is_survey else {}
 
 
 def _deviances(model: FittedModel) -> dict[str, float]:
@@ -74,7 +85,7 @@ def _deviances(model: FittedModel) -> dict[str, float]:
     null, deviance, df_null = fit.statistics.null_deviance, fit.deviance, fit.observed.n - has_intercept
     out = {"null_deviance": null, "df_null": df_null, "deviance": deviance, "df_residual": fit.df_residual}
     if "dispersion" not in fit.layout:
-        out["dispersion"] = fit.scale
+        out["dispersion"] = model.scale
     if fit.family.scale.is_residual_variance and null > 0 and fit.df_residual > 0:
         out |= {"sigma": np.sqrt(fit.scale), "r_squared": 1 - deviance / null}
         out["adj_r_squared"] = 1 - fit.scale / (null / df_null)

@@ -11,6 +11,7 @@ from skzinb._features.splines import Basis
 from skzinb._model.covariance import Covariance
 from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles
+from skzinb._model.survey import Survey
 from skzinb._model.varying import VaryingModel
 from skzinb._model.varying_reading import VaryingReader
 from skzinb._solver.problem.prior import Level, Prior
@@ -31,7 +32,7 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "features": (FittedFeatures, "matrix passed"),
     "reader": (Reader, _READER),
     "varying reader": (VaryingReader, f"{_READER} random time basis"),
-    "roles": (Roles, "exposure offset trials weights cluster strata random_intercept"),
+    "roles": (Roles, "exposure offset trials weights cluster strata fpc random_intercept"),
     "model matrix": (ModelMatrix, "outline pieces scalings offsets"),
     "piece": (Piece, "factors skips start"),
     "number": (Number, "name expression=node"),
@@ -49,7 +50,8 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "stabilisation": (Stabilisation, "priors reference log_posterior separated allowance"),
     "prior": (Prior, "part matrix rows weights centre sd unit level"),
     "prior level": (Level, "offset successes trials"),
-    "covariance": (Covariance, "inner coordinates kind df description"),
+    "covariance": (Covariance, "inner coordinates kind df description blind survey"),
+    "survey": (Survey, "n_units unsampled lonely_psu df_rule"),
     "variance components": (Components, "ratio variance converged"),
     "dense matrix": (DenseInformation, "values"),
     "arrow matrix": (ArrowInformation, "runs blocks border rows weights"),

@@ -40,6 +40,7 @@ _LATER_OPTIONS = {
     "exposure_parts": "mean",
     "handle_unknown": "error",
     "sparse_output": False,
+    "survey_options": None,
 }
 _PRIVATE = "_reader _result _response _matrix _passed _fingerprint _fingerprints _params _covariance _components _n "
 _PRIVATE += "_labels _effects _scale _path"
@@ -79,8 +80,10 @@ def install() -> None:
 
 def migrate(state: dict[str, Any], options: Collection[str]) -> tuple[dict[str, Any], Record | None]:
     """Return the attributes and the fitted record of an estimator's state. ``options`` are those that it has today."""
-    attributes = {name: value for name, value in _LATER_OPTIONS.items() if name in options}
+    attributes: dict[str, Any] = {name: value for name, value in _LATER_OPTIONS.items() if name in options}
     attributes |= {name: value for name, value in state.items() if name not in _PRIVATE.split()}
+    if state.get("cov_type") == "survey":
+        attributes["survey_options"] = {"df": "residual"}
     old, matrix = SimpleNamespace(**state), _Matrices()
     if "_matrix" in state:
         return attributes, _record("features", matrix=matrix(old._matrix), passed=old._passed)

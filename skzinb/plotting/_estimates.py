@@ -74,13 +74,17 @@ class CurveDisplay(Display):
         CurveDisplay
         """
         data, table = curve(model, X, variable, **options), Table(X)
+        unwrapped = Model.of(model, varying=True)
+        table = (
+            table if (keep := unwrapped.weighted_rows(X, options.get("sample_weight"))) is None else table.take(keep)
+        )
         data = data if terms is None else data[data["term"].isin(np.atleast_1d(terms))]
         name, by = data.columns[0], None if data.columns[1] == "estimate" else data.columns[1]
         scale, difference = options.get("scale", "link"), options.get("difference", False) is not False
         rugs = {None: table.numbers(name)} if rug else {}
         if rug and by in table.names and not difference:
             rugs = {level: table.numbers(name)[table.series(by) == level] for level in data[by].unique()}
-        ylabel = _curve_label(Model.of(model, varying=True), options.get("part", "mean"), scale, difference)
+        ylabel = _curve_label(unwrapped, options.get("part", "mean"), scale, difference)
         return cls(data, by=by, rugs=rugs, ylabel=ylabel, null=float(scale != "link") if difference else None).plot(ax)
 
     def _draw(self, ax: Any, by: str | None, rugs: dict[Any, Any], ylabel: str, null: float | None) -> None:

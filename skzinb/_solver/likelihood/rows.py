@@ -125,8 +125,16 @@ class Block:
 
     def total(self, values: Array, problems: Array | slice = slice(None)) -> Array:
         """Return the weighted sum over the rows, for each problem."""
-        weights = self.stack_weights(problems)
-        return np.add.reduce(values, axis=-1) if weights is None else np.vecdot(values, weights)
+        if (weights := self.stack_weights(problems)) is None:
+            return np.add.reduce(values, axis=-1)
+        out = np.vecdot(values, weights)
+        return (
+            out if self.repeats is None or np.isfinite(out).all() else np.vecdot(self.drawn(values, problems), weights)
+        )
+
+    def drawn(self, values: Array, problems: Array | slice = slice(None)) -> Array:
+        """Return the values with 0 in the rows that a resample left out, where a mean may be invalid."""
+        return np.where(for_problems(self.repeats, problems) > 0, values, 0)
 
     def weighted_sum(self, values: Array | None = None) -> float:
         """Return the sum of the rows' values, by default 1, times their ``weights``."""

@@ -84,7 +84,12 @@ class Likelihood(Objective):
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
         """Return each row's derivatives, without its weight and without the family's ``dispersion_terms``."""
         y = for_problems(block.y, problems)
-        return self.family.derivatives(y, self.predictors(block, arguments), block.trials)
+        rows = self.family.derivatives(y, self.predictors(block, arguments), block.trials)
+        if block.repeats is None or np.isfinite(rows.value.sum()):
+            return rows
+        drawn = partial(block.drawn, problems=problems)
+        information = {key: drawn(cell) for key, cell in rows.information.items()}
+        return Derivatives(drawn(rows.value), list(map(drawn, rows.score)), information)
 
     def _tile_sums(self, block: Block, arguments: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
         """Return the values, the gradients and, if ``curved``, the information."""

@@ -23,7 +23,7 @@ class Totals:
     n: float
     # One for each part.
     has_offsets: Array
-    # The sum of the log prior weights.
+    # The sum of the log prior weights, where they are precisions.
     log_weights: float
     # The average weight of one observation, or of one row if that stands for less. Priors and the standard errors that
     # call for them are in this unit, so the scale of the weights is free.
@@ -83,7 +83,7 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
     if block.weights is not None or repeats is not None:
         frequency = block.filled(block.frequency)
         n = frequency.sum() if repeats is None else (repeats @ frequency).mean()
-        log_weights = float(frequency @ np.log(block.prior_weights))
+        log_weights = 0.0 if block.precision is None else float(frequency @ np.log(block.precision))
     tables = [_tabulate(y, block.stack_weights())] if tabulated else []
     units = block.n_rows if block.frequency is None else np.maximum(block.frequency, 1).sum()
     offsets = np.array([offset is not None for offset in block.offsets])

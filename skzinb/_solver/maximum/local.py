@@ -123,9 +123,19 @@ class Maximiser:
 
     def first_maximum(self, tolerance: float) -> Solution:
         """Return the maximum that the moments lead to."""
+        share, family = self.sample_share, self.problem.family
+        solution = self._from_scratch(tolerance) if share is None else self._from_sample(share, tolerance)
+        if family.has_false_maxima:
+            # An ascent from a constant mean cannot end below it, and starts with every row on one side of any pole.
+            flat, problems = flat_guess(self.problem), np.arange(len(solution.value))
+            if family.link.unit_free or family.support.lowest >= 0:
+                problems = problems[self.objective.value_and_gradient(flat, problems)[0] > solution.value]
+            if problems.size:
+                keep_better(solution, problems, self.maximise(flat[problems], tolerance, problems))
+        return solution
+
+    def _from_sample(self, share: float, tolerance: float) -> Solution:
         problem = self.problem
-        if (share := self.sample_share) is None:
-            return self._from_scratch(tolerance)
         sample = problem.on(problem.rows.sample(share))
         rough = self.on_sample(sample, share).with_ridge().first_maximum(1.0)
         start, steps = rough.params, 0
@@ -134,7 +144,7 @@ class Maximiser:
             start, steps = near.params, near.n_iter[0]
         solution = maximise(self.objective, start, tolerance=tolerance, max_iter=problem.settings.max_iter - steps)
         solution.n_iter[:] += steps
-        if (failed := (~solution.converged).nonzero()[0]).size and problem.rows.in_memory:
+        if (failed := (~solution.converged).nonzero()[0]).size:
             keep_better(solution, failed, self._from_scratch(tolerance).take(failed))
         return solution
 

@@ -106,7 +106,8 @@ def comparable_null_deviance(family: Family, rows: Rows) -> Array:
 class Statistics:
     """What one more pass over the rows tells about a fit."""
 
-    # The range of each predictor, without its offset, where the training rows determine it. Shape (..., parts, 2).
+    # The range of each predictor where the training rows determine it. It is without the offset, unless the link has
+    # limits. Shape (..., parts, 2).
     ranges: Array
     # For each predictor of a single fit, the rows in which it has gone to minus and to plus infinity. Shape (parts, 2).
     at_limit: Array
@@ -157,10 +158,14 @@ def _block_statistics(
     sizes = row_information(likelihood, arguments, block) if threshold else [None] * len(block.designs)
     for k, (predictor, size) in enumerate(zip(eta, sizes, strict=False)):
         low = high = predictor if size is None else predictor[:, size > threshold]
+        if k == MEAN and np.isfinite(family.valid_predictors).any():
+            low = high = predictor + block.offset(MEAN)
         if k == MEAN and "zero" in likelihood.layout:
             # A zero may be structural, so only a positive count vouches for a high mean.
             high = np.where(block.y > 0, predictor, -np.inf)
-        extremes[:, k, 0], extremes[:, k, 1] = -low.min(axis=1, initial=np.inf), high.max(axis=1, initial=-np.inf)
+        drawn = True if block.repeats is None else block.repeats > 0
+        extremes[:, k, 0] = -low.min(axis=1, initial=np.inf, where=drawn)
+        extremes[:, k, 1] = high.max(axis=1, initial=-np.inf, where=drawn)
         if size is not None:
             rising = family.zero_logit(predictor + block.offset(k)) if k == ZERO else predictor
             at_limit[k] = np.bincount(rising[0, size <= threshold] > 0, minlength=2)

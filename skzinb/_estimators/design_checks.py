@@ -1,0 +1,79 @@
+"""Check that the covariance that was asked for suits the family and the sampling design."""
+
+import ast
+from typing import Any
+
+from skzinb._core.options import check_choice
+from skzinb._estimators.sources import InMemory, Source
+from skzinb._families import Family
+from skzinb._model.reading import Roles
+from skzinb._report.sandwich import COV_TYPES
+from skzinb.exceptions import DataWarning, _warn
+
+_USES = {"cluster": ("cluster", "survey", "bootstrap"), "strata": ("survey", "bootstrap")}
+# Sampling weights are people a row. Counts of repeats this large on average would have a few small ones among them.
+_LARGE_AVERAGE, _SMALL_COUNT = 100, 10
+# No count of repeats has fractions, and weights of this average overstate the sample that many times.
+_FRACTIONAL_AVERAGE = 2
+
+
+def has_survey_design(cov_type: str, roles: Any) -> bool:
+    """Say whether the covariance draws units within strata as a survey does."""
+    has_units = (roles.cluster, getattr(roles, "random_intercept", None)) != (None, None)
+    return cov_type == "survey" or (cov_type == "bootstrap" and has_units and roles.strata is not None)
+
+
+def warn_of_sampling_weights(estimator: Any, source: Source) -> None:
+    """Warn if weights that look like a survey's are about to count as that many observations, or as precisions."""
+    if estimator.cov_type not in ("model", "quasi"):
+        return
+    suspects = {}
+    if (name := source.roles.weights) is not None:
+        suspects[f"The weights in {name!r}"] = (
+            source.sample.numbers(ast.Name(name), {})[0],
+            not source.family.scale.estimated,
+        )
+    if isinstance(source, InMemory) and source.seen.frequency is not None:
+        suspects["The values of sample_weight"] = source.seen.frequency, True
+    for subject, (weights, are_repeats) in suspects.items():
+        fractional = are_repeats and weights.mean() >= _FRACTIONAL_AVERAGE and (weights != weights.round()).any()
+        if (fractional and not source.fractional) or (
+            weights.mean() >= _LARGE_AVERAGE and weights.min() >= _SMALL_COUNT
+        ):
+            _warn(
+                f"{subject} look like sampling weights (their average is {weights.mean():.3g}), but "
+                f"cov_type={estimator.cov_type!r} reads them as {'repeats' if are_repeats else 'precisions'}, which "
+                "gives wrong standard errors. If they are a survey's, name their column in weights= and set "
+                "cov_type='survey'.",
+                DataWarning,
+            )
+
+
+def check_variance_options(estimator: Any, family: Family, roles: Roles) -> None:
+    """Refuse a design column that the covariance would ignore, and the reverse."""
+    check_choice("cov_type", cov_type := estimator.cov_type, COV_TYPES)
+    if estimator.survey_options and not has_survey_design(cov_type, roles):
+        raise ValueError(f"cov_type={cov_type!r} would ignore survey_options. Set it to 'survey'.")
+    for role, users in _USES.items():
+        if getattr(roles, role) is not None and cov_type not in users:
+            choices = " or ".join(map(repr, users))
+            raise ValueError(
+                f"cov_type={cov_type!r} would ignore {role}={getattr(roles, role)!r}. Set it to {choices}."
+            )
+    if cov_type == "cluster" and roles.cluster is None:
+        raise ValueError("cov_type='cluster' needs cluster=, the column of X that says which rows belong together.")
+    if cov_type == "survey" and (roles.weights, roles.strata, roles.cluster) == (None, None, None):
+        raise ValueError("cov_type='survey' needs a design: name weights=, strata= or cluster= among X's columns.")
+    if cov_type == "quasi" and len(family.parameters) > 1:
+        raise ValueError(
+            f"cov_type='quasi' rescales a fixed variance function, and this model ({family.title}) fits its own. Use "
+            "cov_type='HC0' to 'HC3'."
+        )
+    if roles.random_intercept is not None:
+        if family.scale.estimated:
+            raise ValueError(f"random_intercept needs a count or binomial likelihood, which {family.title} is not.")
+        if cov_type in ("quasi", "HC2", "HC3", "survey"):
+            raise ValueError(
+                f"cov_type={cov_type!r} has no meaning with random_intercept. Use 'model', 'HC0' or 'HC1' (which treat "
+                "a group as the unit), 'cluster' or 'bootstrap'."
+            )
