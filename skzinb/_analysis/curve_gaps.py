@@ -121,13 +121,13 @@ class Measure:
         out = cls(working, hypothesis.weights if statistic == "l2" else None, studentize, covariance.kind)
         out.corrections = np.ones((len(gaps), _GRID_POINTS))
         if covariance.kind != "model" and studentize:
-            cheap = out._covariances(problem, refitted)
+            cheap = out.covariances(problem, refitted)
             for gap, own, correction in zip(gaps, working, out.corrections, strict=True):
                 ratio = covariance.std_errors(rows := gap.whole(width)) / _errors(own, *cheap)[0]
                 np.copyto(correction, ratio, where=fit.determines(rows) & (ratio > 0))
         return out, refitted
 
-    def _covariances(self, stack: Problem, refits: Fit) -> tuple[Information, Information | None]:
+    def covariances(self, stack: Problem, refits: Fit) -> tuple[Information, Information | None]:
         """Return the refits' model-based covariances, and their sandwiches if the model has one."""
         if self.kind == "quasi":
             return model_covariance(with_statistics(stack, refits), "quasi").inner, None
@@ -140,7 +140,7 @@ class Measure:
 
     def __call__(self, stack: Problem, refits: Fit) -> Array:
         params, out = refits.working - self.centre, np.zeros(len(refits.working))
-        covariances = self._covariances(stack, refits) if self.studentize else None
+        covariances = self.covariances(stack, refits) if self.studentize else None
         for k, gap in enumerate(self.gaps):
             values = params[:, gap.columns] @ gap.rows.T
             if covariances is not None:

@@ -77,7 +77,9 @@ class Scenarios:
             # A category keeps its dtype, which an encoder in a Pipeline may rely on.
             fits = self.table.kind(name) == "category" and values.isin(column.cat.categories).all()
             columns[name] = values.astype(column.dtype).array if fits else values.array
-        frame = pd.DataFrame({name: columns[name] for name in self.names}, pd.RangeIndex(n_rows), copy=False)
+        # A constant model reads no column, but a table needs one.
+        columns = {name: columns[name] for name in self.names} or {self.table.names[0]: np.zeros(n_rows)}
+        frame = pd.DataFrame(columns, pd.RangeIndex(n_rows), copy=False)
         return frame if self.table.named else frame.to_numpy()
 
     def settings(self, at: Mapping[Any, Any] | None) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from skzinb._features.table import Table
 _FIRST_STEP, _LARGEST_STEP, _ROUNDING_STEP = 1e-5, 1e-2, 1e-11
 # A row's step is divided by this, at most so many times, until its quotient changes by less than this share.
 _SHRINK, _ROUNDS, _AGREEMENT = 30, 12, 1e-5
+# A change in the prediction under the first share of it may be rounding, and one over the second may be a jump.
+_ROUNDING, _ABRUPT = 1e-11, 1e-6
 _MOST_JUMPS, _HALVINGS = 20, 60
 
 
@@ -50,11 +52,15 @@ def difference_points(
             break
         rows, slope, rise = rows[going], slope[going], rise[going]
         finer, finer_rise, level = quotients(rows, step[rows] / _SHRINK)
-        gap = np.abs(finer - slope) / (np.abs(finer) + np.abs(slope) + 1e-9 * level / step[rows] + 1e-300)
-        best[rows], gaps[rows] = np.where(gap < gaps[rows], step[rows], best[rows]), np.fmin(gap, gaps[rows])
-        is_jump[rows] = np.abs(finer_rise) > np.maximum(np.abs(rise) / 2, 1e-6 * level)
+        gap = np.abs(finer - slope) / (np.abs(finer) + np.abs(slope) + 1e-300)
+        is_lost, is_abrupt = np.abs(finer_rise) <= _ROUNDING * level, np.abs(rise) > _ABRUPT * level
+        better = (gap < gaps[rows]) & ~is_lost
+        best[rows[better]], gaps[rows[better]] = step[rows[better]], gap[better]
+        is_jump[rows] = is_abrupt & (np.abs(finer_rise) > np.abs(rise) / 2)
         step[rows] /= _SHRINK
-        rows, slope, rise = (kept[gap > _AGREEMENT] for kept in (rows, finer, finer_rise))
+        # A row beside a threshold is flat once the step no longer reaches that.
+        best[rows[is_lost & is_abrupt]] = step[rows[is_lost & is_abrupt]]
+        rows, slope, rise = (kept[(gap > _AGREEMENT) & ~is_lost] for kept in (rows, finer, finer_rise))
     up, down = around(..., best)
     if (rows := np.flatnonzero(is_jump)).size:
         # A row on a threshold has the slope of the side that it belongs to, if there is such a side.

@@ -77,6 +77,7 @@ class Observations:
     fractional: int
     # All the rows of X, which a survey's design counts.
     whole: Table
+    whole_frequency: Array | None
 
 
 def _all_positive(*amounts: Array | None) -> Array | None:
@@ -108,14 +109,14 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
     if (sized := _all_positive(trials, exposure)) is not None:
         keep = np.ones(whole.n_rows, bool) if keep is None else keep
         table, values, keep[keep] = table.take(sized), values[sized], sized
-    frequency = frequency if keep is None or frequency is None else frequency[keep]
+    kept_frequency = frequency if keep is None or frequency is None else frequency[keep]
 
     fractional, whole_numbers = 0, getattr(getattr(y, "dtype", None), "kind", "f") in "biu"
     if family.needs_whole_numbers and not whole_numbers and (values != (rounded := np.rint(values))).any():
         # A count that went through a division or a spreadsheet may be off in its last digits.
         near = np.abs(values - rounded) <= 1e-9 * np.maximum(rounded, 1e-3)
         values, fractional = np.where(near, rounded, values), int((~near).sum())
-    return Observations(table, values, frequency, keep, fractional, whole)
+    return Observations(table, values, kept_frequency, keep, fractional, whole, frequency)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +174,8 @@ class Reader:
             codes, labels = table.labels(unit)
             frame = frame.assign(unit=codes).drop_duplicates()
             return frame.assign(unit=[labels[code] for code in frame["unit"]])
-        counts[... if seen.keep is None else seen.keep] = 1 if seen.frequency is None else seen.frequency
+        if seen.whole_frequency is not None:
+            counts = np.where(seen.whole_frequency > 0, seen.whole_frequency, 1)
         return frame.assign(count=counts).groupby(["stratum", "fpc"], as_index=False).sum()
 
     def offsets(self, table: Table) -> tuple[Array | None, ...]:

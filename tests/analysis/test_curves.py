@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,15 +104,16 @@ def test_many_groups_and_two_parts():
     [
         (sz.neg_aic_scorer, sz.InSample()),
         *((own, KFold(2)) for own in (sz.log_likelihood_scorer, sz.neg_deviance_scorer, None, "r2")),
+        (lambda model, X, y: model.score(X, y) - model.df_ / 1000, list(KFold(2).split(X))),
     ],
-    ids=str,
 )
 def test_each_resample_chooses_as_the_search_would(scoring, cv):
     model = sz.CountGLMRegressor("spline(hygiene)", degree=1)
     search = GridSearchCV(model, {"n_knots": [2, 3, 5]}, scoring=scoring, cv=cv).fit(X, y)
     unwrapped = Model.of(search)
     scheme = Parametric(unwrapped.fit.family, unwrapped.fit.layout, unwrapped.on(X, y).block, unwrapped.fit.params)
-    selection = reselection.Reselection(unwrapped, X, y, scheme, lambda own, problem: own.fit.working, None)
+    splits = partial(reselection.search_splits, unwrapped, X, y, None, None)
+    selection = reselection.Reselection(unwrapped, X, y, scheme, lambda own, problem: own.fit.working, splits)
     draws = scheme.draw(10, np.random.default_rng(0))
     chosen = selection.statistics(draws, [lambda stack, refits, k=k: np.full(len(refits.working), k) for k in range(3)])
     assert_array_equal(chosen, [clone(search).fit(X, own).best_index_ for own in draws["y"]])

@@ -201,6 +201,7 @@ def test_survey_designs(name):
     model.set_params(
         mean="lbase + trt", cov_type="survey", weights="w", strata="stratum", cluster=None if name == "rows" else "psu"
     )
+    model.set_params(survey_options={"df": "residual"})
     table = model.fit(X, X["seizures"] > 3 if name == "probit" else X["seizures"]).summary().table
     for column, key in (("estimate", "coef"), ("std_error", "se"), ("p_value", "p")):
         assert_allclose(table[column], R["survey"][name][key], rtol=1e-5, err_msg=column)

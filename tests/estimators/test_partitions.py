@@ -85,9 +85,7 @@ def test_weights_and_empty_partitions(frame):
     )
 
 
-@pytest.mark.parametrize(
-    "options", [{"cov_type": "bootstrap"}, {"random_intercept": "school"}, {"cov_type": "survey", "cluster": "school"}]
-)
+@pytest.mark.parametrize("options", [{"cov_type": "bootstrap"}, {"random_intercept": "school"}])
 def test_what_cannot_run_on_partitions_says_so(frame, options):
     with pytest.raises(ValueError, match="cannot run on Dask partitions"):
         sz.CountGLMRegressor("hygiene", **options).fit(frame, frame["y"])
@@ -127,3 +125,44 @@ def test_a_fit_survives_the_loss_of_a_worker(client, frame, tmp_path):
     fragile, model = frame.map_partitions(die_once, meta=frame._meta), sz.CountGLMRegressor("hygiene + age_group")
     assert_allclose(clone(model).fit(fragile, fragile["y"]).coef_, model.fit(DATA, DATA["y"]).coef_, rtol=1e-6)
     assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda frame: frame.set_index("school"),
+        lambda frame: frame.shuffle("school"),
+        lambda frame: frame.sort_values("school"),
+        lambda frame: frame.merge(
+            dd.from_pandas(pd.DataFrame({"school": range(40), "k": 1}), 3), on="school", broadcast=False
+        ),
+    ],
+)
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_no_shuffle_parts_y_from_its_rows(mix, method, client):
+    model = sz.CountGLMRegressor("hygiene + sugar", family="poisson").fit(DATA, DATA["y"])
+    scheduler = "threads" if method == "disk" else client
+    with dask.config.set({"dataframe.shuffle.method": method}, scheduler=scheduler, num_workers=4):
+        frame = mix(dd.from_pandas(DATA, 4))
+        assert_allclose([model.score(frame, frame["y"]) for _ in range(2)], model.score(DATA, DATA["y"]))
+
+
+def test_a_lazy_prediction_is_of_the_model_as_it_was(frame):
+    model = sz.CountGLMRegressor("hygiene").fit(DATA, DATA["y"])
+    lazy, expected = model.predict(frame), model.predict(DATA)
+    model.set_params(mean="sugar").fit(DATA, DATA["y"])
+    assert_allclose(lazy.compute(), expected)
+
+
+def test_a_survey_counts_the_units_of_partitions_without_weight():
+    data = DATA.assign(w=DATA["hours"] * (DATA.index >= 1000), unit=DATA.index // 300, stratum=DATA.index % 3)
+    model, frame = (
+        sz.CountGLMRegressor("hygiene", cov_type="survey", weights="w", cluster="unit", strata="stratum"),
+        dd.from_pandas(data, 3),
+    )
+    assert_allclose(model.fit(frame, frame["y"]).covariance(), model.fit(data, data["y"]).covariance(), 1e-5)
+
+
+def test_a_response_that_only_shares_a_predictor_s_name_is_no_leak(frame):
+    model = sz.GLMRegressor("hours")
+    assert_allclose(model.fit(frame, frame["hours"] ** 2).coef_, model.fit(DATA, DATA["hours"] ** 2).coef_)

@@ -155,7 +155,8 @@ def test_nothing_depends_on_units_order_reference_level_or_route(seed, kind, n_l
     order, options = np.random.default_rng(seed).permutation(240), {"prior": prior, "exposure": "t"}
     model = kind(terms.format("g"), **options).fit(X, y)
     other = X.assign(x=1e4 * X["x"] + 3e6, z=X["z"] / 1e5, t=365 * X["t"], w=250.0)
-    recoded = kind(terms.format("C(g, reference='g1')"), weights="w", **options).fit(other.iloc[order], y[order])
+    with pytest.warns(sz.DataWarning, match="look like sampling weights"):
+        recoded = kind(terms.format("C(g, reference='g1')"), weights="w", **options).fit(other.iloc[order], y[order])
     pipe = make_pipeline(sz.SplineFeatures(terms.format("g"), passthrough="t"), kind(**options)).fit(X, y)
     assert model.stabilized_
     assert model.converged_

@@ -135,7 +135,7 @@ def test_an_exposure_survives_a_cross_validated_pipeline(X):
         ("s(x)", "penalty"),
         ("spline(x, n_knots=100000)", "2 to 200"),
         ("C(x):C(z)", "limit is 5000"),
-        ("(x + z + g + h + k)**12", "too many interactions"),
+        ("*".join(f"I(x + {j})" for j in range(20)), "too many interactions"),
         ("x +", "Cannot read"),
     ],
 )

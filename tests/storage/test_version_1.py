@@ -31,6 +31,9 @@ def test_every_result_is_the_one_that_was_stored(stored, name):
     found = outputs(model, X, Y[column])
     assert found.keys() == expected.keys()
     assert found.pop("summary") == expected["summary"]
+    if name == "terms":
+        # x enters only through a threshold. Its slope of 0 is now reported as the jump there.
+        assert (found.pop("effects")[0, 0] > 0, expected["effects"][0, 0]) == (True, 0)
     for key, values in found.items():
         # A prediction that rests on a diverged coefficient no longer has an interval.
         known = ~np.isnan(values) if key == "interval" and "Separation" in expected["summary"] else ...
