@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -12,11 +12,13 @@ from scipy import sparse
 
 from skzinb._analysis.binding import Bound, Model
 from skzinb._core import Array
+from skzinb._core.design import Design
+from skzinb._features.sample import Sample
 from skzinb._model.covariance import Covariance
 from skzinb._model.prediction import Prediction
+from skzinb._model.reading import STAND_IN
 from skzinb._model.survey import Survey
 from skzinb._report.bootstrap import Resamples
-from skzinb._report.sampling import unit_codes
 from skzinb._report.sandwich import centred, unit_scores
 from skzinb._solver import Block, RowScores
 
@@ -93,24 +95,49 @@ class SampledRows:
     influence: Array | None
 
     @classmethod
-    def of(cls, survey: Survey, block: Block, bound: Bound | None) -> SampledRows:
-        """Read the design of the training rows. ``bound`` has their y, if it was given."""
-        codes, frequency = unit_codes(block), block.filled(block.frequency)
-        _, first, units = np.unique(np.arange(block.n_rows) if codes is None else codes, True, True)
-        strata = np.zeros(len(first), np.intp) if block.strata is None else block.strata[first]
-        counts, influence = frequency if codes is None else np.ones(len(first)), None
-        if bound is not None:
-            fit, problem = bound.model.fit, bound.problem
-            scores = centred(unit_scores(problem, RowScores(problem, fit.reference))[2], strata, counts, survey)[0]
-            influence = fit.coordinates.to_user(fit.bread.times(scores).T * fit.natural_slopes)
-        return cls(survey, units, 1 / counts[units], strata, counts, influence)
+    def of(cls, model: Model, X: Any, y: Any, sample_weight: Any, keep: Array | None) -> SampledRows | None:
+        """Return the design of the rows to ``keep``, if X is the model's survey. Any other rows are taken as fixed."""
+        reader, survey = model.fitted.reader, model.fitted.covariance.survey
+        if survey is None or model.fitted.covariance.kind != "survey":
+            return None
+        if not {reader.roles.cluster, reader.roles.strata} <= {None, *model.table(X).names}:
+            return None
+        if not model.fitted.has_training_columns((bound := model.on(X, STAND_IN, sample_weight)).block):
+            return None
+        seen, keep = bound.seen, np.ones(bound.seen.whole.n_rows, bool) if keep is None else keep
+        table, rows = seen.whole.take(keep), np.arange(np.count_nonzero(keep))
+        strata = reader.with_levels(Sample(seen.table), "strata").codes("strata", table)
+        strata, cluster = 0 * rows if strata is None else strata, reader.roles.cluster
+        _, first, units = np.unique(
+            rows if cluster is None else strata * len(keep) + table.labels(cluster).codes, True, True
+        )
+        counts = (
+            np.ones(len(first)) if cluster is not None or seen.whole_frequency is None else seen.whole_frequency[keep]
+        )
+        # Rows without exposure or trials are averaged over, but the fit knows no stratum that has only those.
+        out = cls(survey, units, (strata >= 0) / counts[units], strata[first].clip(min=0), counts, None)
+        if y is None:
+            return out
+        fitted_units = units if seen.keep is None else units[seen.keep[keep]]
+        return replace(out, influence=out.influence_of(model.on_training_rows(X, y, sample_weight), fitted_units))
+
+    def influence_of(self, bound: Bound, units: Array) -> Array:
+        """Return what each unit adds to the parameters, given the ``units`` of the rows that were fitted."""
+        fit, problem, codes = bound.model.fit, bound.problem, bound.block.clusters
+        scores = np.zeros((problem.width, len(self.counts)))
+        order = units if codes is None else units[np.unique(codes, return_index=True)[1]]
+        scores[:, order] = unit_scores(problem, RowScores(problem, fit.reference))[2].columns()
+        scores = centred(Design.of(scores), self.strata, self.counts, self.survey)[0]
+        return fit.coordinates.to_user(fit.bread.times(scores).T * fit.natural_slopes)
 
     def variance(self, terms: Array, groups: Array, gradients: Array) -> Array:
         """Return what each group's variance gains, given its rows' centred and weighted terms."""
         survey, shape = self.survey, (len(gradients), len(self.counts))
         sums = sparse.csr_array((terms * self.fractions, (groups, self.units)), shape)
         weights = self.counts * survey.factors[self.strata]
-        totals = sums @ sparse.csr_array((self.counts, (np.arange(shape[1]), self.strata)))
+        totals = sums @ sparse.csr_array(
+            (self.counts, (np.arange(shape[1]), self.strata)), (shape[1], len(survey.n_units))
+        )
         out = sums**2 @ weights - totals**2 @ (survey.factors * survey.centring)
         if self.influence is None:
             return out

@@ -102,9 +102,9 @@ class Model:
 
     def weighted_rows(self, X: Any, sample_weight: Any) -> Array | None:
         """Say which rows have any weight, or return None if all have. Rows without the weights' column all count."""
-        table, roles = self.table(X), self.fitted.reader.roles
-        roles = roles if roles.weights in table.names else Roles()
-        return weighted_rows(roles, table, read_frequency(sample_weight, Table(X)))
+        name = self.fitted.reader.roles.weights
+        table, frequency = Table(X) if name is None else self.table(X), read_frequency(sample_weight, Table(X))
+        return weighted_rows(Roles(weights=name if name in table.names else None), table, frequency)
 
     def part_index(self, part: str) -> int:
         parts = [parameter.name for parameter in self.fit.layout.parts]

@@ -1,7 +1,7 @@
 """Predictions, slopes, differences and ratios on the scale of y."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from skzinb._analysis.averages import Average, Averager, SampledRows, delta_errors
+from skzinb._analysis.averages import Averager, SampledRows, delta_errors
 from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._analysis.slopes import difference_points, threshold_label, thresholds_of
@@ -22,7 +22,6 @@ from skzinb._features.factors import Category, Number
 from skzinb._features.values import recode
 from skzinb._model.covariance import p_values
 from skzinb._model.prediction import Prediction
-from skzinb._model.reading import STAND_IN
 from skzinb._report.bootstrap import Resamples
 from skzinb.exceptions import ResamplingWarning, _warn
 
@@ -101,22 +100,6 @@ def _slope_and_jumps(
         return [slope, *jumps]
     # Steps that no comparison shows, as those of floor() or of bins, can only be told by a difference.
     return jumps or list(_contrasts(rows, name, None, "difference", base))
-
-
-def _sampled_rows(model: Model, X: Any, y: Any, sample_weight: Any) -> SampledRows | None:
-    """Return the design of the rows if they are those of the model's survey. Any others are taken as fixed."""
-    fitted, table = model.fitted, model.table(X)
-    roles, survey = fitted.reader.roles, fitted.covariance.survey
-    if (
-        survey is None
-        or fitted.covariance.kind != "survey"
-        or not {roles.cluster, roles.strata} <= {None, *table.names}
-    ):
-        return None
-    block = model.on(X, STAND_IN, sample_weight).block
-    if not fitted.has_training_columns(block):
-        return None
-    return SampledRows.of(survey, block, None if y is None else model.on_training_rows(X, y, sample_weight))
 
 
 @numerics()
@@ -206,14 +189,9 @@ def marginal_effects(
         weights = np.ones(table.n_rows) if scenarios.frequency is None else scenarios.frequency
         if (prior := unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))) is not None:
             weights = weights * (prior if keep is None else prior[keep])
-        sampled = _sampled_rows(unwrapped, X, y, sample_weight)
-        # Rows without exposure or trials are averaged over, but are not among the fit's.
-        sampled = sampled if sampled is not None and len(sampled.units) == table.n_rows else None
-    resamples = (
-        _resamples(unwrapped, X, y, sample_weight, (n_resamples, random_state, n_jobs))
-        if method == "bootstrap"
-        else None
-    )
+        sampled = SampledRows.of(unwrapped, X, y, sample_weight, keep)
+    resampling = n_resamples, random_state, n_jobs
+    resamples = _resamples(unwrapped, X, y, sample_weight, resampling) if method == "bootstrap" else None
     quantity = Prediction.mean if outcome == "mean" else Prediction.zero_probability
     shares = weights / np.bincount(codes, weights)[codes]
     averager = Averager(unwrapped, quantity, codes, shares, resamples, redraws_rows=sampled is not None)
@@ -240,10 +218,11 @@ def marginal_effects(
                 contrasts += _contrasts(scenarios, name, ends, effect, base)
         for contrast in contrasts:
             frames = [rows.observed(fixed | scene) for scene in (contrast.after, contrast.before) if scene is not None]
-            averages = [averager(frame, 1 / contrast.divisor) for frame in frames]
-            if contrast.is_jump and np.allclose(averages[0].rows, averages[1].rows, 1e-9, 0):
+            if contrast.is_jump and np.allclose(
+                averager.row_values(frames[0]), averager.row_values(frames[1]), 1e-9, 0
+            ):
                 continue
-            columns = _summarise(averager, sampled, contrast.effect, averages, _largest(averager, frames[0]), level)
+            columns = _summarise(averager, sampled, contrast, frames, level)
             keys = {name: [value] * len(groups) for name, value in fixed.items()} | ({} if by is None else {by: groups})
             out.append(pd.DataFrame(keys | {"variable": contrast.variable, "contrast": contrast.label} | columns))
     if not out:
@@ -277,10 +256,11 @@ def _largest(averager: Averager, frame: Any) -> Any:
 
 
 def _summarise(
-    averager: Averager, sampled: SampledRows | None, effect: str, averages: list[Average], largest: Any, level: float
+    averager: Averager, sampled: SampledRows | None, contrast: _Contrast, frames: list[Any], level: float
 ) -> dict[str, Array]:
     """Combine the scenarios' averages, and add the uncertainty."""
     fit, covariance, groups = averager.model.fit, averager.model.fitted.covariance, averager.groups
+    averages, effect = [averager(frame, 1 / contrast.divisor) for frame in frames], contrast.effect
     (estimate, spread, rows), bootstrap = averages[0], averager.resamples is not None
     if effect == "ratio":
         base, other, other_rows = averages[1]
@@ -292,20 +272,25 @@ def _summarise(
             estimate, spread, rows = (after - before for after, before in zip(*averages, strict=True))
         deviations = rows - estimate[groups]
     if bootstrap:
-        errors = np.nanstd(spread, axis=1, ddof=1)
+        if covariance.blind is not None:
+            # Resamples of clusters cannot see what the sandwich cannot.
+            plain = _summarise(replace(averager, resamples=None), None, contrast, frames, level)
+            spread = np.where(np.isnan(plain["std_error"])[:, None], np.nan, spread)
+        # A resample may lack a group, and pandas leaves its NaN out.
+        errors = pd.DataFrame(spread.T).std().to_numpy()
     else:
         added = 0 if sampled is None else sampled.variance(averager.shares * deviations, groups, spread)
         errors = np.where(fit.determines(spread, tolerance=1e-4), delta_errors(covariance, spread, added), np.nan)
     # The scale on which an interval is symmetric, with its inverse and the slope of the estimate on it.
     inverse: Callable[[Array], Array]
     centre, inverse, slope = estimate, np.positive, np.ones_like(estimate)
-    if effect == "prediction" and largest is not None:
+    if effect == "prediction" and (largest := _largest(averager, frames[0])) is not None:
         centre, slope = special.logit(estimate / largest), estimate * (1 - estimate / largest)
         inverse = lambda logit: largest * special.expit(logit)  # noqa: E731
     elif (effect == "ratio" and (estimate > 0).all()) or (effect == "prediction" and fit.family.support is not REAL):
         centre, inverse, slope = np.log(estimate), np.exp, estimate
     if bootstrap:
-        low, high = np.nanquantile(spread, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        low, high = pd.DataFrame(spread.T).quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
     else:
         low, high = inverse(centre + covariance.critical(level) * errors / slope * np.array([[-1], [1]]))
     distance = estimate - 1 if effect == "ratio" and inverse is np.positive else centre * slope

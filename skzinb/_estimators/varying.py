@@ -24,10 +24,20 @@ from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Roles, fingerprint
 from skzinb._model.varying import VaryingModel
 from skzinb._model.varying_reading import VaryingReader, time_bases
+from skzinb._report.blind_spots import blind_spots_of
 from skzinb._report.summary import Summary
 from skzinb._report.writing import summarise
-from skzinb._solver import Aliased, Candidate, Components, Fit, Subjects, best_strength, choose
+from skzinb._solver import Aliased, Block, Candidate, Components, Fit, Subjects, best_strength, choose
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
+
+
+def _with_blind_spots(model: VaryingModel, block: Block) -> Covariance:
+    """Mark what rests on one subject, among the terms that were kept."""
+    matrix, kept = model.fit.coordinates.matrix, np.flatnonzero(model.fit.params)
+    if not kept.size or (form := blind_spots_of(replace(block, designs=(block.designs[0].select(kept),)))) is None:
+        return model.covariance
+    to_user = np.linalg.inv(np.eye(len(model.fit.params)) if matrix is None else matrix)[:, kept]
+    return replace(model.covariance, blind=to_user @ form @ to_user.T)
 
 
 @estimator
@@ -201,7 +211,9 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
             model = self._select(readers, table, values, subjects, whitener)
             if labels:
                 model = replace(model, reader=replace(model.reader, levels={"random_intercept": labels}))
-            known = fingerprint(model.reader.new_rows(table, values))
+            known = fingerprint(block := model.reader.new_rows(table, values))
+            if self.cov_type == "cluster":
+                model = replace(model, covariance=_with_blind_spots(model, block))
         fit = replace(model.fit, effects=np.asarray(model.fit.effects)[: len(labels)] @ whitener.T)
         remember_columns(self, table)
         self._keep(replace(model, fit=fit, fingerprints=(known,), response=response_name(y)))

@@ -126,13 +126,17 @@ def as_series(values: Any) -> Any:
     """Turn a polars or Arrow column into the pandas one that means the same, and masked values into NaN."""
     if isinstance(values, np.ma.MaskedArray):
         return np.where(values.mask, np.nan, values.data.astype(float if values.dtype.kind in "biuf" else object))
-    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+    if isinstance(values, pd.Series) and hasattr(getattr(values.dtype, "pyarrow_dtype", None), "index_type"):
         return as_series(values.array.__arrow_array__()).set_axis(values.index).rename(values.name)
     if isinstance(values, pd.Series | np.ndarray):
         return values
     column = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series):
         return values
+    if column.dtype.is_integer() and column.null_count():
+        # As floats, long identifiers would run together.
+        whole = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+        return pd.Series(whole, name=column.name or None)
     if column.implementation.is_pyarrow():
         return values.to_pandas().rename(column.name or None)
     if isinstance(column.dtype, nw.Enum | nw.Categorical):

@@ -46,17 +46,28 @@ def _single_unit_directions(gram: Information, moments: Information) -> tuple[Ar
     return np.flatnonzero(single), basis
 
 
+def _blind_form(gram: Information, moments: Information) -> tuple[Array | None, int]:
+    """Return one design's part of ``Covariance.blind``, and how many directions lie in single units."""
+    single, mixed = _single_unit_directions(gram, moments)
+    if not (count := len(single) + mixed.shape[1]):
+        return None, 0
+    unseen = mixed @ mixed.T
+    unseen[np.ix_(single, single)] += np.linalg.inv(gram.block(single))
+    return unseen - _UNSEEN_SHARE * gram.inverse_blocks().dense(), count
+
+
 def blind_spots(problem: Problem) -> tuple[Array | None, int]:
     """Return any ``Covariance.blind``, and how many coefficients beyond a constant are nested in the units."""
     blind, nested = None, 0
     for k, (part, span) in enumerate(zip(problem.parts, problem.layout.spans, strict=True)):
-        if not part.width:
-            continue
         moments = problem.rows.sum(partial(_moments, k)).scaled(1 / problem.totals.weight[0])
-        single, mixed = _single_unit_directions(part.gram, moments)
-        if count := len(single) + mixed.shape[1]:
-            unseen, nested = mixed @ mixed.T, nested + count - 1
-            unseen[np.ix_(single, single)] += np.linalg.inv(part.gram.block(single))
+        form, count = _blind_form(part.gram, moments)
+        if form is not None:
             blind = np.zeros((problem.width, problem.width)) if blind is None else blind
-            blind[span, span] = unseen - _UNSEEN_SHARE * part.gram.inverse_blocks().dense()
+            blind[span, span], nested = form, nested + count - 1
     return blind, nested
+
+
+def blind_spots_of(block: Block) -> Array | None:
+    """Return any ``Covariance.blind`` of some unweighted rows with one design, which has no aliased columns."""
+    return _blind_form(block.designs[0].gram().take(0), _moments(0, block))[0]

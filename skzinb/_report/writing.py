@@ -139,7 +139,7 @@ def _summarise_varying(model: VaryingModel, level: float, exponentiate: bool) ->
         table=coefficient_table(parts, names, estimates, errors, covariance.df, level, False),
         curve_tests=curves,
         statistics=_statistics(model),
-        notes=notes,
+        notes=notes + covariance.gaps,
         level=level,
         statistic_name="z" if np.isinf(covariance.df) else "t",
         estimate_names={},

@@ -17,7 +17,7 @@ from skzinb._analysis.reselection import search_splits
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"x": RNG.normal(size=300), "z": RNG.normal(size=300), "site": np.arange(300) % 20}).eval(
-    "b = site % 2"
+    "b = index // 20 % 2"
 )
 Y, TIMES = RNG.poisson(np.exp(0.5 + 0.6 * X["x"])), RNG.integers(1, 4, 300)
 MODEL = sz.CountGLMRegressor("spline(x, by=b)", family="poisson", degree=1)

@@ -123,3 +123,9 @@ def test_other_groups_are_not_the_training_rows(options):
         sz.drop1(model, X.assign(g=CODES[order]), Y)
     with pytest.raises(ValueError, match=r"no \w+ column 'g'"):
         sz.drop1(model, X, Y)
+
+
+def test_long_identifiers_stay_apart_beside_a_missing_one():
+    frame = X.assign(g=pd.array([None, *(2**60 + CODES[1:])], "Int64"), w=np.arange(400) > 0)
+    for rows in (frame, pl.from_pandas(frame), *containers(frame)):
+        assert len(poisson("x", random_intercept="g", weights="w").fit(rows, Y).random_effects_) == 12

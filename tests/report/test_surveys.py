@@ -212,3 +212,29 @@ def test_a_quasi_binomial_has_pearson_s_dispersion_and_no_likelihood():
     pearson = (sz.residuals(model, X, X["ncases"], kind="pearson") ** 2).sum() / (len(X) - 6)
     assert model.dispersion_ == model.summary().statistics["dispersion"] == pytest.approx(pearson)
     assert np.isnan([model.loglik_, model.aic_, model.bic_, *sz.drop1(model, X, X["ncases"])["aic"]]).all()
+
+
+@pytest.mark.parametrize("design", ["nested all", "strata inside"])
+def test_rows_without_exposure_count_in_a_margin_as_in_a_mean_of_y(design):
+    model, X, y = survey(design, "1", exposure="t")
+    X["t"] = 1.0 * ((X["unit"] != 30) & (X.index % 5 > 0))
+    found = sz.marginal_effects(model.fit(X, y * X["t"]), X, y * X["t"], effect="prediction")
+    expected = sz.marginal_effects(model.set_params(exposure=None).fit(X, y * X["t"]), X, effect="prediction")
+    assert_allclose(found[["estimate", "std_error"]], expected[["estimate", "std_error"]], rtol=1e-6)
+
+
+def test_a_bootstrap_of_an_effect_cannot_see_one_cluster_either():
+    model, X, y = survey("clusters all", "ment + treated", cov_type="cluster")
+    X["treated"] = X["unit"] == 30
+    with pytest.warns(sz.BoundaryWarning, match="single cluster"):
+        found = sz.marginal_effects(model.fit(X, y), X, y, method="bootstrap", n_resamples=20, random_state=0)
+    assert found["ci_low"].isna().tolist() == found["p_value"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("year", [0, 1e4])
+def test_one_subject_s_own_term_has_no_sandwich_error(year):
+    X, y = sz.datasets.load_cd4(return_X_y=True)
+    X = X.assign(alone=1.0 * (X["id"] == X["id"].iloc[0]), age=X["age"] + year)
+    summary = sz.VaryingCoefficientRegressor("age + alone", time="time", subject="id", penalty=None).fit(X, y).summary()
+    assert summary.table["std_error"][:2].isna().tolist() == [False, True]
+    assert "single cluster" in summary.notes[-1]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import skzinb as sz
+from skzinb._features.values import labels_of, recode
 from tests.helpers import DATA
 from tests.storage.cases import MODELS, outputs, rows
 
@@ -82,3 +83,13 @@ def test_models_stored_by_the_first_release_still_open(name):
     for model, predictions, errors in stored:
         assert_allclose(model.predict(X), predictions, rtol=1e-9)
         assert_allclose(model.summary().table["std_error"], np.array(errors), rtol=1e-9)
+
+
+def test_a_survey_keeps_r_s_degrees_of_freedom(stored):
+    model, column, expected = stored["models"]["survey"]
+    assert_allclose(clone(model).fit(X, Y[column]).summary().table["p_value"], expected["table"][:, 3], rtol=1e-4)
+
+
+def test_dates_that_were_stored_as_nanoseconds_still_match():
+    days = pd.Series(pd.date_range("2020", periods=3, unit="ns"))
+    assert recode(labels_of(days), days.to_numpy().tolist()[::-1]).tolist() == [2, 1, 0]

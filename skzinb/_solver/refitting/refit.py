@@ -9,6 +9,7 @@ from skzinb._core.linalg import whiten
 from skzinb._solver.fitting import smoothed, solve, verified
 from skzinb._solver.maximum.local import Maximiser, best_of_starts
 from skzinb._solver.maximum.search import short_search
+from skzinb._solver.maximum.starts import flat_guess
 from skzinb._solver.optimiser.newton import MAX_ITER, TOLERANCE
 from skzinb._solver.optimiser.objective import Objective, Restricted
 from skzinb._solver.problem.prior import Prior, penalised
@@ -93,6 +94,9 @@ def constrained(problem: Problem, fit: Fit, contrasts: Array, *, ridge: float = 
     nearest = np.linalg.solve(basis.T @ information.times(basis), information.apply(fit.working) @ basis)
     projected = metric.apply(fit.working) @ basis
     starts = [nearest, projected] + [projected / max(1, np.linalg.norm(projected) / 3)] * bool(fit.diverging.size)
+    if problem.family.has_false_maxima or np.isfinite(problem.family.valid_predictors).any():
+        # Those may give some row an invalid mean, which a constant does not.
+        starts.append(metric.apply(flat_guess(problem)[0]) @ basis)
     restricted = Restricted(objective, np.zeros((1, problem.width)), basis[None])
     best = best_of_starts(restricted, np.array(starts)[None], first, 1e-8, MAX_ITER)
     params = best.params @ basis.T
