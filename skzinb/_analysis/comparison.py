@@ -16,6 +16,7 @@ from skzinb._analysis.refitting import check_refittable, for_prediction, refitte
 from skzinb._core import Array
 from skzinb._core.threads import numerics
 from skzinb._features.table import Table
+from skzinb._features.vectors import read_frequency
 from skzinb._report.summary import SideBySide
 from skzinb._report.writing import summarise
 
@@ -124,6 +125,7 @@ def compare_models(
         ``cv_deviance`` (totals over the held-out rows), ``observed_zeros``, ``expected_zeros``,
         and whether the fit was ``stabilized`` by a prior or lies on a ``boundary``.
     """
+    sample_weight = read_frequency(sample_weight, Table(X))
     if isinstance(groups, str):
         groups = Table(X).labels(groups).codes
     if isinstance(models, Mapping):

@@ -69,10 +69,8 @@ class Hypothesis:
         out: dict[int, Gap] = {}
         for curve in self.curves:
             own = [k for k, pair in enumerate(self.pairs) if curve in pair]
-            rows = self.maker.sparse_rows(model, *curve, np.concatenate([self.grids[k] for k in own]))
-            used = np.unique(rows.indices)
-            for k, values in zip(own, np.split(rows[:, used].toarray(), len(own)), strict=True):
-                out[k] = self._between(k, out[k], Gap(used, values)) if k in out else Gap(used, values)
+            for k, rows in zip(own, self.maker.rows(model, *curve, [self.grids[k] for k in own]), strict=True):
+                out[k] = self._between(k, out[k], Gap.of(rows)) if k in out else Gap.of(rows)
         return [out[k] for k in range(len(self.pairs))]
 
     def _between(self, k: int, *curves: Gap) -> Gap:

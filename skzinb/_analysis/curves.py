@@ -1,12 +1,12 @@
 """Fitted curves, with pointwise intervals and simultaneous bands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
@@ -57,12 +57,15 @@ class CurveRows:
             raise ValueError(f"The groups {list(levels)} share no range of {self.variable!r} to compare them on.")
         return low, high
 
-    def sparse_rows(self, model: Model, part: int, level: Any, grid: Array) -> Any:
-        """Return the rows of one group's curve in one part, as a CSR array."""
-        changes = self.at | {self.variable: grid} | ({} if self.by is None else {self.by: level})
-        rows = model.fitted.matrices[part].build(model.table(self.scenarios.typical(len(grid), changes))).tocsr()
-        columns = rows.indices + model.fit.layout.spans[part].start
-        return sparse.csr_array((rows.data, columns, rows.indptr), (len(grid), len(model.fit.params)))
+    def rows(self, model: Model, part: int, level: Any, grids: Sequence[Array]) -> Iterator[Array]:
+        """Yield the rows of one group's curve in one part, on each of some equally long grids."""
+        points, size = np.concatenate(grids), len(grids[0])
+        changes = self.at | {self.variable: points} | ({} if self.by is None else {self.by: level})
+        design = model.fitted.matrices[part].build(model.table(self.scenarios.typical(len(points), changes)))
+        for start in range(0, len(points), size):
+            out = np.zeros((size, len(model.fit.params)))
+            out[:, model.fit.layout.spans[part]] = design.take(slice(start, start + size)).toarray()
+            yield out
 
 
 def _grouping(model: Model, variable: str, part: int) -> str | None:
@@ -80,7 +83,9 @@ def _grouping(model: Model, variable: str, part: int) -> str | None:
 def _grid(grid: Any, low: float, high: float) -> Array:
     if np.ndim(grid) == 0:
         return np.linspace(low, high, check_whole("grid (a number of points, or the points)", grid, 2, 100_000))
-    return np.asarray(grid, float).ravel()
+    if not (points := np.asarray(grid, float).ravel()).size:
+        raise ValueError("grid is empty. Give the points, or how many there should be.")
+    return points
 
 
 def _band_multiplier(covariance: Covariance, rows: Array, errors: Array, level: float) -> float:
@@ -204,7 +209,7 @@ def curve(
     for group in groups:
         values = maker.observed(group[0])
         points = _grid(grid, *(maker.common_range(group) if len(group) > 1 else (values.min(), values.max())))
-        rows = reduce(np.subtract, (maker.sparse_rows(unwrapped, index, one, points).toarray() for one in group))
+        rows = reduce(np.subtract, (next(maker.rows(unwrapped, index, one, [points])) for one in group))
         known = fit.determines(rows)
         if is_mean:
             low, high = valid_predictors(fit)

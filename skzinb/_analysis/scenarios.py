@@ -26,7 +26,7 @@ class Scenarios:
         if not self.table.n_rows:
             raise ValueError("There are no rows to use: X is empty, or every weight is zero.")
         first = model.steps[0] if model.steps else model.estimator
-        self.names = list(self.table.names)
+        self.names, self._typical = list(self.table.names), dict[str, int]()
         if self.table.named and hasattr(first, "feature_names_in_") and model.first_reader is not None:
             needed = model.first_reader.columns_read
             self.names = [name for name in self.names if name in needed]
@@ -53,14 +53,19 @@ class Scenarios:
         weights = None if self.frequency is None else self.frequency[present]
         if self.table.kind(name) == "number":
             values = series.to_numpy(float, na_value=np.nan)[present]
-            return present[np.argmax(values == np.quantile(values, 0.5, method="inverted_cdf", weights=weights))]
+            if weights is not None:
+                return present[np.argmax(values == np.quantile(values, 0.5, method="inverted_cdf", weights=weights))]
+            middle = (len(present) - 1) // 2
+            return present[np.argpartition(values, middle)[middle]]
         codes, levels = pd.factorize(series)
         counts = np.bincount(codes[present], weights)
         return int(np.argmax(codes == min(np.flatnonzero(counts == counts.max()), key=lambda code: str(levels[code]))))
 
     def typical(self, n_rows: int, changes: Mapping[str, Any]) -> Any:
         """Return rows that are typical in every column that is not changed."""
-        rows = {name: np.full(n_rows, self._typical_row(name)) for name in self.names if name not in changes}
+        kept = [name for name in self.names if name not in changes]
+        self._typical |= {name: self._typical_row(name) for name in kept if name not in self._typical}
+        rows = {name: np.full(n_rows, self._typical[name]) for name in kept}
         return self._frame({name: self.table.series(name).array.take(at) for name, at in rows.items()}, changes, n_rows)
 
     def observed(self, changes: Mapping[str, Any], rows: Array | None = None) -> Any:

@@ -173,6 +173,8 @@ class Design:
 
     def group_sums(self, values: Array, groups: Array, n_groups: int) -> Design:
         """Return the sums of ``v[i] * X[i]`` within groups as rows, for one row v after another."""
+        if n_groups == 1:
+            return Design.of(self.transpose_dot(values).T)
         adding = summing(groups, n_groups, values)
         stores: list[tuple[Store, Index]] = []
         for store, at in self.stores:

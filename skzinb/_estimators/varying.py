@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from skzinb._core import Array
+from skzinb._core.design import Design
 from skzinb._core.information import Information
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
@@ -34,7 +35,10 @@ from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 def _with_blind_spots(model: VaryingModel, block: Block) -> Covariance:
     """Mark what rests on one subject, among the terms that were kept."""
     matrix, kept = model.fit.coordinates.matrix, np.flatnonzero(model.fit.params)
-    if not kept.size or (form := blind_spots_of(replace(block, designs=(block.designs[0].select(kept),)))) is None:
+    if (
+        not kept.size
+        or (form := blind_spots_of(replace(block, designs=(Design.of(block.designs[0].columns()[kept]),)))) is None
+    ):
         return model.covariance
     to_user = np.linalg.inv(np.eye(len(model.fit.params)) if matrix is None else matrix)[:, kept]
     return replace(model.covariance, blind=to_user @ form @ to_user.T)

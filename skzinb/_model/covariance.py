@@ -16,7 +16,7 @@ from skzinb.exceptions import BoundaryWarning, _warn
 # scipy's t distribution is the normal one long before this many degrees of freedom, and fails at infinity.
 _NORMAL_DF = 1e10
 _BLIND = (
-    "What rests on a single cluster or sampling unit, as that unit's own level does, has no standard error or test "
+    "What rests on a single cluster or independent row, as its own level does, has no standard error or test "
     "(NaN): the scatter between units says nothing about it."
 )
 _NO_DF = (

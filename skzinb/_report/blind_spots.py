@@ -10,22 +10,24 @@ import numpy as np
 from scipy import linalg
 
 from skzinb._core import Array, thresholds
-from skzinb._core.information import ArrowInformation, Information
+from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._core.linalg import unit_columns
 from skzinb._model.reading import scattered
 from skzinb._report.sampling import unit_codes
-from skzinb._solver import Block, Problem
+from skzinb._solver import Block, Fit, Problem
 
 # An estimate has no standard error if more of its variance than this is unseen. Below it, one is at most 13% too small.
 _UNSEEN_SHARE = 0.25
 # The variance of the units' marks along a direction in one unit is 0, but for this rounding in a column and in a mix.
 _COLUMN_ROUNDING, _MIX_ROUNDING = 1e-12, 1e-9
+# A sandwich that is this far below its largest ratio to the model's variance may have none.
+_NO_VARIANCE = 1e-6
 
 
 def _moments(part: int, block: Block) -> Information:
     """Return the cross-products, weighted by a mark of each row's unit and by its square."""
     units = unit_codes(block)
-    marks = scattered(np.arange(block.n_rows) if units is None else units) - 0.5
+    marks = scattered(np.arange(block.n_rows) if units is None else units)
     first = marks * block.filled(block.weights)
     return block.designs[part].gram(np.array([first, first * marks]))
 
@@ -54,6 +56,14 @@ def _blind_form(gram: Information, moments: Information) -> tuple[Array | None, 
     unseen = mixed @ mixed.T
     unseen[np.ix_(single, single)] += np.linalg.inv(gram.block(single))
     return unseen - _UNSEEN_SHARE * gram.inverse_blocks().dense(), count
+
+
+def sees_everything(robust: Information, fit: Fit) -> bool:
+    """Say whether a sandwich has some variance in every direction, which at a plain maximum rules blind spots out."""
+    if fit.priors or fit.smoothing is not None or not isinstance(robust, DenseInformation):
+        return False
+    floor = _NO_VARIANCE * np.max(robust.diagonal() / fit.bread.diagonal())
+    return bool(floor > _NO_VARIANCE**2 * fit.scale and (robust - fit.bread.scaled(floor)).is_positive())
 
 
 def blind_spots(problem: Problem) -> tuple[Array | None, int]:

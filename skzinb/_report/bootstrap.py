@@ -96,5 +96,5 @@ def bootstrap_covariance(
     description += "" if block.strata is None else " within strata"
     share = prior_share(problem, fit)
     inner = DenseInformation(centred.T @ centred).plus(share and on_natural_scale(fit, share))
-    blind = None if units is None else blind_spots(problem)[0]
+    blind = blind_spots(problem)[0]
     return Covariance(inner, fit.coordinates, "bootstrap", np.inf, description, blind, survey)

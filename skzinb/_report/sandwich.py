@@ -9,7 +9,7 @@ from skzinb._core.design import Design
 from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._model.survey import Survey
-from skzinb._report.blind_spots import blind_spots
+from skzinb._report.blind_spots import blind_spots, sees_everything
 from skzinb._report.sampling import unit_codes
 from skzinb._solver import Block, Fit, Problem, RowScores, expected_bread, log_priors
 
@@ -31,9 +31,12 @@ def prior_share(problem: Problem, fit: Fit) -> Information | None:
 def sandwich_covariance(problem: Problem, fit: Fit, kind: str, survey: Survey | None = None) -> Covariance:
     """Return one of the ``SANDWICHES``."""
     hat = expected_bread(problem, fit.reference, fit.penalty, fit.widest) if kind in _LEVERAGE_POWERS else None
-    blind, nested = (None, 0) if kind.startswith("HC") and not problem.n_nodes else blind_spots(problem)
-    n_params = fit.df - fit.family.scale.estimated - nested
+    n, n_params = problem.totals.n, fit.df - fit.family.scale.estimated
     working, df, description = sandwich(problem, fit.reference, fit.bread, kind, n_params, hat, survey=survey)
+    # HC2 and HC3 have refused a row that has a direction to itself.
+    blind, nested = (None, 0) if hat is not None or sees_everything(working, fit) else blind_spots(problem)
+    if kind == "cluster" and nested:
+        working = working.scaled((n - n_params) / (n - n_params + nested))
     if fit.smoothing is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working.plus(_between(fit.bread, fit.smoothing.penalty).scaled(fit.scale), fit.smoothing.covariance)

@@ -238,3 +238,12 @@ def test_one_subject_s_own_term_has_no_sandwich_error(year):
     summary = sz.VaryingCoefficientRegressor("age + alone", time="time", subject="id", penalty=None).fit(X, y).summary()
     assert summary.table["std_error"][:2].isna().tolist() == [False, True]
     assert "single cluster" in summary.notes[-1]
+
+
+@pytest.mark.parametrize("cov_type", ["HC0", "HC1", "bootstrap"])
+@pytest.mark.parametrize("kind", [sz.GLMRegressor, sz.CountGLMRegressor])
+def test_a_level_with_one_row_has_no_robust_error(kind, cov_type):
+    X = load("biochemists").assign(alone=np.arange(915) == 900)
+    with quiet():
+        table = kind("ment + alone", cov_type=cov_type, n_resamples=20, random_state=0).fit(X, X["art"]).summary().table
+    assert table["std_error"][:3].isna().tolist() == [False, False, True]
