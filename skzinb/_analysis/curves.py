@@ -17,7 +17,7 @@ from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Spline
 from skzinb._features.table import Table
 from skzinb._model.covariance import Covariance
-from skzinb._model.prediction import mean_limits, valid_predictors
+from skzinb._model.holding import mean_limits, valid_predictors
 from skzinb._model.varying import VaryingModel
 
 _BAND_DRAWS = 20_000

@@ -19,7 +19,7 @@ from skzinb._core.threads import numerics
 from skzinb._families.support import REAL
 from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Number
-from skzinb._features.values import recode
+from skzinb._features.matching import recode
 from skzinb._model.covariance import p_values
 from skzinb._model.prediction import Prediction
 from skzinb._report.bootstrap import Resamples

@@ -15,8 +15,8 @@ from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.inference import likelihood_scale
 from skzinb._core.options import check_choice, suggestion
 from skzinb._core.threads import numerics
+from skzinb._model.fingerprint import same_fingerprint
 from skzinb._model.fitted import FittedModel
-from skzinb._model.reading import same_fingerprint
 from skzinb._solver import Fit, Problem, embedding, fit_anew, priors_within, score_statistic, search, without_columns
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 

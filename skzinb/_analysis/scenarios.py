@@ -10,8 +10,9 @@ from skzinb._analysis.binding import Model
 from skzinb._core import Array
 from skzinb._core.options import suggestion
 from skzinb._features.levels import sort_levels
+from skzinb._features.matching import recode
 from skzinb._features.table import Table
-from skzinb._features.values import Labels, recode
+from skzinb._features.values import Labels
 from skzinb._features.vectors import read_frequency
 
 

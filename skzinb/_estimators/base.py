@@ -19,8 +19,9 @@ from skzinb._families import Family
 from skzinb._features.containers import is_partitioned
 from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
+from skzinb._model.fingerprint import fingerprint
 from skzinb._model.prediction import Prediction
-from skzinb._model.reading import Roles, fingerprint
+from skzinb._model.reading import Roles
 from skzinb._model.scoring import explained_deviance
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.summary import Summary

@@ -18,8 +18,9 @@ from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._model.covariance import Covariance, model_covariance
+from skzinb._model.fingerprint import fingerprint
 from skzinb._model.fitted import FittedModel
-from skzinb._model.reading import Reader, Roles, fingerprint
+from skzinb._model.reading import Reader, Roles
 from skzinb._model.survey import Survey, SurveyOptions
 from skzinb._report.bootstrap import bootstrap_covariance
 from skzinb._report.sandwich import sandwich_covariance

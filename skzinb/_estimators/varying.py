@@ -21,8 +21,9 @@ from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
 from skzinb._features.vectors import read_vector, recall_columns, refuse_leak, remember_columns, response_name
 from skzinb._model.covariance import Covariance
+from skzinb._model.fingerprint import fingerprint
 from skzinb._model.prediction import Prediction
-from skzinb._model.reading import Roles, fingerprint
+from skzinb._model.reading import Roles
 from skzinb._model.varying import VaryingModel
 from skzinb._model.varying_reading import VaryingReader, time_bases
 from skzinb._report.blind_spots import blind_spots_of

@@ -15,8 +15,9 @@ import pandas as pd
 from skzinb._core import Array
 from skzinb._core.options import suggestion
 from skzinb._features.limits import MAX_EXPRESSION_DEPTH
+from skzinb._features.matching import recode
 from skzinb._features.table import Table
-from skzinb._features.values import Labels, recode, refuse_rows
+from skzinb._features.values import Labels, refuse_rows
 
 # What expressions learned, by identity: the shift and divisor of a center() or scale(), and an ordered column's levels.
 Scalings = dict[str, tuple[Any, ...]]

@@ -16,10 +16,10 @@ from skzinb._features.expansion import Written
 from skzinb._features.expressions import Scalings, column_name, function_name, identity
 from skzinb._features.levels import check_levels, sort_levels
 from skzinb._features.limits import MAX_DEGREE, MAX_WIDTH
+from skzinb._features.matching import recode, refuse_lookalikes
 from skzinb._features.sample import Sample, basis_band
 from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
 from skzinb._features.table import Table
-from skzinb._features.values import recode, refuse_lookalikes
 
 # A numeric `by` column with at most this many values, all whole, holds group codes.
 _MOST_GROUP_CODES = 20

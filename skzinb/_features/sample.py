@@ -10,9 +10,9 @@ from skzinb._core import Array
 from skzinb._core.stores import Band
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings
+from skzinb._features.matching import recode
 from skzinb._features.splines import Basis
 from skzinb._features.table import Table
-from skzinb._features.values import recode
 
 
 class Sample:

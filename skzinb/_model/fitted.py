@@ -18,8 +18,10 @@ from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._model.covariance import Covariance, on_natural_scale
-from skzinb._model.prediction import Prediction, warn_of_doubts
-from skzinb._model.reading import Observations, Reader, fingerprint, observe, same_fingerprint
+from skzinb._model.fingerprint import fingerprint, same_fingerprint
+from skzinb._model.holding import warn_of_doubts
+from skzinb._model.prediction import Prediction
+from skzinb._model.reading import Observations, Reader, observe
 from skzinb._model.scoring import mean_deviance, mean_loglik
 from skzinb._solver import Block, Fit, LocalRows
 

@@ -1,4 +1,4 @@
-"""Predictions for new rows: held to what the data determine, with their uncertainty."""
+"""Predictions for new rows, with their uncertainty."""
 
 from __future__ import annotations
 
@@ -14,123 +14,11 @@ from skzinb._core.threads import row_slices
 from skzinb._families import MEAN
 from skzinb._families.discrete import MixedDistribution, log_probability
 from skzinb._families.support import COUNTS, REAL
-from skzinb._model.covariance import Covariance, model_covariance
+from skzinb._model.covariance import Covariance
+from skzinb._model.holding import held_predictors, mean_limits, valid_predictors
 from skzinb._solver import Block, Fit
-from skzinb.exceptions import ExtrapolationWarning, _warn
 
-# A predictor is held to its fitted range if it is this far outside, and its standard error this large.
-_FAR, _UNDETERMINED = 1.0, 1.0
-# So is one that is outside, and within this many standard errors of where the mean becomes invalid.
-_ERRORS_FROM_LIMIT = 2.0
-# A probability of a zero this near to 1, in a direction that diverges, is 1.
-_CERTAIN_LOGIT = 11.0
-_LOG_OF_NOTHING = -745.0
 _TINY = np.finfo(float).tiny
-
-
-def warn_of_doubts(count: Any, n_rows: int) -> None:
-    """Warn if the data do not determine some rows."""
-    if count:
-        _warn(
-            f"The training data do not determine the prediction for {count} of {n_rows} rows: they lie in a "
-            "sparse tail or near the end of the link's range, combine columns that were aliased, or rest on a "
-            "coefficient that diverged. Those far outside the fitted range were held to it. Fewer knots, quantile "
-            "knots, s(), link='log' or prior='auto' usually help.",
-            ExtrapolationWarning,
-        )
-
-
-def _held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array], Array, Array]:
-    """Return a stack's linear predictors, the rows that were held or are not determined, and those at a limit."""
-    etas = block.predictors(params, offsets=False)
-    doubtful, limits = np.zeros((2, block.n_rows), bool)
-    for k, (part, eta, design) in enumerate(zip(fit.layout.parts, etas, block.designs, strict=True)):
-        lowest, highest = eta.min(axis=1, initial=np.inf), eta.max(axis=1, initial=-np.inf)
-        if block.check is not None and not np.isfinite(lowest + highest).all():
-            block.check()
-        if part.latent and fit.has_no_inflation:
-            # Its slopes are arbitrary, and could put π = 1 on a row beyond the training range.
-            eta[:] = _LOG_OF_NOTHING
-            continue
-        if fit.aliased.size:
-            doubtful |= fit.undetermined_rows(k, design, fit.aliased)
-        is_limited = k == MEAN and np.isfinite(valid_predictors(fit)).any()
-        if fit.family.link.is_multiplicative and fit.statistics is not None and not is_limited:
-            lows, highs = fit.statistics.ranges[..., k, :].reshape(-1, 2).T
-            # However small π is, the count part still allows a zero.
-            lows = np.where(part.latent, -np.inf, lows)
-            for i in ((lowest < lows - _FAR) | (highest > highs + _FAR)).nonzero()[0]:
-                doubtful |= _hold(fit, i, k, design, eta[i], lows[i], highs[i])
-        if block.offsets[k] is not None:
-            eta += block.offsets[k]
-        if is_limited:
-            doubtful |= _keep_valid(fit, design, eta)
-        if fit.at_limit.any():
-            diverges = fit.undetermined_rows(k, design, fit.diverging)
-            if part.name == "zero":
-                logit = fit.family.zero_logit(eta[0])
-                # Where π has gone to 0 the count part alone gives the prediction.
-                diverges &= logit > -_CERTAIN_LOGIT
-                etas[MEAN][:, diverges & (logit > _CERTAIN_LOGIT)] = _LOG_OF_NOTHING
-            limits |= diverges
-    return etas, doubtful | limits, limits
-
-
-def valid_predictors(fit: Fit) -> tuple[float, float]:
-    """Return the limits of the mean part's predictor. If y may be negative, a pole is one unless rows lie past it."""
-    low, high = fit.family.valid_predictors
-    if fit.family.support is REAL and fit.family.link.name == "inverse" and fit.statistics is not None:
-        ranges = fit.statistics.ranges
-        return (low, high) if ranges.min() > 0 else (-high, -low) if ranges.max() < 0 else (-np.inf, np.inf)
-    return low, high
-
-
-def mean_limits(fit: Fit, predictors: Array) -> Array:
-    """Return the lower and upper means of intervals in the predictor, which are cut off where its range ends."""
-    low, high = valid_predictors(fit)
-    # The nearest numbers inside keep their sign at a pole.
-    means = fit.family.link.inverse(np.clip(predictors, np.nextafter(low, high), np.nextafter(high, low)))
-    ends = np.array([means.min(axis=0), means.max(axis=0)])
-    if fit.family.link.name == "inverse":
-        ends[:, predictors.prod(axis=0) * np.isinf([low, high]).all() < 0] = [[-np.inf], [np.inf]]
-    return ends
-
-
-def _predictor_errors(fit: Fit, member: int, part: int, rows: Design) -> Array:
-    covariance = model_covariance(fit)
-    if fit.params.ndim > 1:
-        covariance = replace(covariance, inner=covariance.inner.take(member))
-    return covariance.predictor_errors(rows, fit.layout.spans[part])
-
-
-def _keep_valid(fit: Fit, design: Design, eta: Array) -> Array:
-    """Hold a stack's predictors, in place, to their fitted range where the mean may be invalid. Say where."""
-    assert fit.statistics is not None
-    (low, high), held = valid_predictors(fit), np.zeros(eta.shape[1], bool)
-    for i, (lowest, highest) in enumerate(fit.statistics.ranges[..., MEAN, :].reshape(-1, 2)):
-        # The first release stored the range without the offset, so it may be invalid itself.
-        lowest, highest = np.clip([lowest, highest], low + 1e-12 * abs(lowest), high - 1e-12 * abs(highest))
-        room, slack = np.minimum(eta[i] - low, high - eta[i]), 1e-9 * (highest - lowest)
-        beyond = (eta[i] < lowest - slack) & np.isfinite(low) | (eta[i] > highest + slack) & np.isfinite(high)
-        if (at := np.flatnonzero(beyond | (room <= 0))).size:
-            at = at[~(room[at] > _ERRORS_FROM_LIMIT * _predictor_errors(fit, i, MEAN, design.take(at)))]
-            eta[i, at], held[at] = eta[i, at].clip(lowest, highest), beyond[at] | held[at]
-    return held
-
-
-def _hold(fit: Fit, member: int, part: int, design: Design, eta: Array, low: float, high: float) -> Array:
-    """Hold one fit's predictor, in place, to its fitted range where it is far outside and uncertain. Say where."""
-    outside, held = ((eta > high + _FAR) | (eta < low - _FAR)).nonzero()[0], np.zeros(len(eta), bool)
-    rows, values = design.take(outside), eta[outside]
-    uncertain = _predictor_errors(fit, member, part, rows) > _UNDETERMINED
-    diverges = fit.undetermined_rows(part, rows, fit.diverging) if fit.diverging.size else False
-    # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
-    held[outside] = np.where(diverges, (values > high) & (part == MEAN) & np.isfinite(high), uncertain)
-    if part == MEAN and fit.family.support is COUNTS and np.isfinite(low):
-        # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
-        values = np.maximum(values, min(low, 0) - 25)
-    eta[outside] = np.where(held[outside], np.where(values > high, high, low), values)
-    return held
 
 
 @dataclass(eq=False)
@@ -153,7 +41,7 @@ class Prediction:
     def of(cls, fit: Fit, block: Block, params: Array | None = None) -> Prediction:
         """Predict with the fitted parameters, or with others such as a resample's."""
         params = fit.params if params is None else params
-        eta, doubtful, at_limit = _held_predictors(fit, block, np.atleast_2d(params))
+        eta, doubtful, at_limit = held_predictors(fit, block, np.atleast_2d(params))
         new_group = np.full(block.n_rows, "random" in fit.layout)
         if fit.effects is not None and block.groups is not None:
             effects, known = fit.effects[block.groups], block.groups >= 0

@@ -12,11 +12,11 @@ from skzinb._core.linalg import solve_positive, whiten
 from skzinb._core.stores import BandLayout
 from skzinb._core.terms import ScadPenalty, Term
 from skzinb._features.levels import sort_levels
+from skzinb._features.matching import recode
 from skzinb._features.model_matrix import INTERCEPT, ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import Basis, SplineOptions, place_knots
 from skzinb._features.table import Table
-from skzinb._features.values import recode
 from skzinb._model.reading import Reader
 from skzinb._solver import Block, Subjects
 

@@ -12,7 +12,7 @@ from scipy import linalg
 from skzinb._core import Array, thresholds
 from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._core.linalg import unit_columns
-from skzinb._model.reading import scattered
+from skzinb._model.fingerprint import scattered
 from skzinb._report.sampling import unit_codes
 from skzinb._solver import Block, Fit, Problem
 

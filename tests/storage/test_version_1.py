@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import skzinb as sz
-from skzinb._features.values import labels_of, recode
+from skzinb._features.matching import recode
+from skzinb._features.values import labels_of
 from tests.helpers import DATA
 from tests.storage.cases import MODELS, outputs, rows
 
