@@ -6,20 +6,25 @@
 import linecache
 import pickle
 import sys
+import tempfile
 import traceback
 import warnings
 from collections import Counter
 from itertools import count
+from pathlib import Path
 
 import dask
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import skzinb as sz
 from tests.sweep.cases import draw, pick
 
 CALLS_A_MODEL = 8
+ROLES = "exposure", "trials", "weights", "cluster", "strata", "random_intercept"
+VARYING_CHECKS = "predict summary scorers marginal_effects residuals storing saving reordering rescaling"
 
 
 def is_our_message(error):
@@ -42,8 +47,8 @@ class Trial:
         self.new = self.inside[:20].assign(x=np.linspace(-5, 5, 20))
         self.is_regular = self.estimator.converged_ and not caught
         options = self.estimator.get_params()
-        self.is_positive = options["family"] != "gaussian"
-        self.is_share = options["family"] == "binomial"
+        self.is_positive = options.get("family", "gaussian") != "gaussian"
+        self.is_share = options.get("family") == "binomial"
 
     def _in_range(self, values, most):
         assert not (self.is_positive and (values < 0).any(axis=None)), "a mean is negative"
@@ -68,11 +73,7 @@ class Trial:
 
     def _same(self, other, rows=None, *, errors=True):
         """Compare with the fit to equivalent data, unless the maximum need not be unique."""
-        if (
-            self.is_regular
-            and not self.caught
-            and not (self.estimator.prior is None and hasattr(self.estimator, "zero"))
-        ):
+        if self.is_regular and not self.caught and not (hasattr(self.estimator, "zero") and not self.estimator.prior):
             expected = self.model.predict(self.inside)
             assert_allclose(other.predict(self.inside if rows is None else rows), expected, rtol=5e-3, atol=1e-6)
             if errors and self.estimator.cov_type != "bootstrap":
@@ -94,7 +95,9 @@ class Trial:
         assert_allclose(self.estimator.predict_distribution(self.new).mean(), self.model.predict(self.new), 1e-3, 1e-12)
 
     def summary(self):
-        self._intervals((summary := self.estimator.summary()).table)
+        summary, is_varying = self.estimator.summary(), isinstance(self.estimator, sz.VaryingCoefficientRegressor)
+        # That model gives no errors for its variance components, nor for the terms that it dropped.
+        self._intervals(summary.table.query("part == 'mean' and estimate != 0") if is_varying else summary.table)
         assert "nan" not in summary.to_text().split()
 
     def scorers(self):
@@ -183,6 +186,29 @@ class Trial:
             == sz.side_by_side([self.model]).to_text()
         )
 
+    def saving(self):
+        with tempfile.TemporaryDirectory() as folder:
+            sz.save(self.estimator, path := Path(folder, "model.skzinb"))
+            assert_allclose(sz.load(path).predict(self.new), self.model.predict(self.new), 0)
+
+    def anova(self):
+        small = clone(self.estimator).set_params(mean="1").fit(*self.data, **self.weights)
+        table = sz.anova([small, self.model], *self.data, **self.weights)
+        self._p_values(table["p_value"][table["df"] > 1e-6])
+
+    def compare_standard_errors(self):
+        table = sz.compare_standard_errors(self.model, *self.data, n_resamples=5, random_state=0, **self.weights)
+        assert not (table < 0).any(axis=None)
+
+    def as_a_matrix(self):
+        weights = None if self.case.sample_weight is None else self.case.sample_weight[self.kept]
+        named = {name: value for name, value in self.estimator.get_params().items() if name in ROLES and value}
+        if not named and getattr(self.estimator, "zero", "1") == "1" and self.estimator.mean[0] not in "01":
+            features = sz.SplineFeatures(self.estimator.mean, n_knots=2, sparse_output=pick(self.rng, [False, True]))
+            columns = features.fit_transform(self.inside, sample_weight=weights)
+            model = clone(self.estimator).set_params(mean=None).fit(columns, self.case.y[self.kept], weights)
+            self._same(model, columns, errors=False)
+
     def reordering(self):
         order, weights = self.rng.permutation(len(self.kept)), self.case.sample_weight
         self._same(
@@ -215,7 +241,8 @@ def run(seed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error", RuntimeWarning)
         warnings.simplefilter("always", sz.SkzinbWarning)
-        for name in ["fit", *rng.choice(CHECKS, CALLS_A_MODEL, replace=False)]:
+        checks = VARYING_CHECKS.split() if isinstance(case.estimator, sz.VaryingCoefficientRegressor) else CHECKS
+        for name in ["fit", *rng.choice(checks, CALLS_A_MODEL, replace=False)]:
             try:
                 trial = Trial(case, rng, caught) if name == "fit" else trial  # noqa: F821
                 getattr(trial, name, list)()

@@ -104,10 +104,23 @@ def _predictors(rng, n):
     return X.assign(w=rng.uniform(0.5, 1.5, n))
 
 
+def _varying(rng, X, y):
+    options = {
+        "subject": pick(rng, ["site", None]),
+        "random": pick(rng, ["1", "1 + z"]),
+        "penalty": pick(rng, ["scad", None]),
+    }
+    options |= {"variance_components": pick(rng, ["moments", "reml"]), "cov_type": pick(rng, ["cluster", "model"])}
+    estimator = sz.VaryingCoefficientRegressor(pick(rng, MEANS[1:6]), pick(rng, [None, "t"]), "z", n_knots=2, **options)
+    return Case(estimator, pick(rng, ["bare", "pipeline"]), pick(rng, CONTAINERS), X, y.to_numpy(), None)
+
+
 def draw(rng):
     X = _predictors(rng, n := pick(rng, [60, 150, 400]))
     eta = pick(rng, [-1, 0.5, 2]) + 0.4 * X["x"] + 0.3 * (X["g"] == "b") + rng.normal(0, 0.3, 12)[X["site"]]
     options, mean = {"mean": pick(rng, MEANS), "n_knots": 2} | pick(rng, DESIGNS), np.exp(eta.to_numpy())
+    if rng.random() < 0.06:
+        return _varying(rng, X, eta + rng.normal(size=n))
     kinds = [sz.CountGLMRegressor, sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor, sz.HurdleRegressor]
     if (kind := pick(rng, [*kinds, *[sz.GLMRegressor] * 3])) is sz.GLMRegressor:
         options |= {"family": (family := pick(rng, LINKS)), "link": pick(rng, LINKS[family])}
