@@ -1,12 +1,14 @@
 """Check that the covariance that was asked for suits the family and the sampling design."""
 
-import ast
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from skzinb._core.options import check_choice
-from skzinb._estimators.sources import InMemory, Source
+from skzinb._estimators.sources import Source
 from skzinb._families import Family
-from skzinb._model.reading import Roles
+from skzinb._model.reading import Observations, Roles
 from skzinb._report.sandwich import COV_TYPES
 from skzinb.exceptions import DataWarning, _warn
 
@@ -23,25 +25,26 @@ def has_survey_design(cov_type: str, roles: Any) -> bool:
     return cov_type == "survey" or (cov_type == "bootstrap" and has_units and roles.strata is not None)
 
 
+def _weight_figures(name: str | None, seen: Observations) -> tuple[float, int, float, bool]:
+    """Return the sum, the number and the least of a column's weights, or of sample_weight, and if any is fractional."""
+    weights = seen.frequency if name is None else seen.table.numbers(name)
+    weights = np.zeros(0) if weights is None else weights
+    return weights.sum(), len(weights), weights.min(initial=np.inf), bool((weights != weights.round()).any())
+
+
 def warn_of_sampling_weights(estimator: Any, source: Source) -> None:
     """Warn if weights that look like a survey's are about to count as that many observations, or as precisions."""
-    if estimator.cov_type not in ("model", "quasi"):
-        return
-    suspects = {}
-    if (name := source.roles.weights) is not None:
-        suspects[f"The weights in {name!r}"] = (
-            source.sample.numbers(ast.Name(name), {})[0],
-            not source.family.scale.estimated,
-        )
-    if isinstance(source, InMemory) and source.seen.frequency is not None:
-        suspects["The values of sample_weight"] = source.seen.frequency, True
-    for subject, (weights, are_repeats) in suspects.items():
-        fractional = are_repeats and weights.mean() >= _FRACTIONAL_AVERAGE and (weights != weights.round()).any()
-        if (fractional and not source.fractional) or (
-            weights.mean() >= _LARGE_AVERAGE and weights.min() >= _SMALL_COUNT
-        ):
+    names = [source.roles.weights] * (source.roles.weights is not None) + [None] * (
+        source.sample.n != source.sample.n_rows
+    )
+    for name in names if estimator.cov_type in ("model", "quasi") else ():
+        sums, counts, least, fractional = zip(*source.map(partial(_weight_figures, name)), strict=True)
+        average, are_repeats = sum(sums) / sum(counts), name is None or not source.family.scale.estimated
+        is_fractional = are_repeats and any(fractional) and average >= _FRACTIONAL_AVERAGE and not source.fractional
+        if is_fractional or (average >= _LARGE_AVERAGE and min(least) >= _SMALL_COUNT):
+            subject = "The values of sample_weight" if name is None else f"The weights in {name!r}"
             _warn(
-                f"{subject} look like sampling weights (their average is {weights.mean():.3g}), but "
+                f"{subject} look like sampling weights (their average is {average:.3g}), but "
                 f"cov_type={estimator.cov_type!r} reads them as {'repeats' if are_repeats else 'precisions'}, which "
                 "gives wrong standard errors. If they are a survey's, name their column in weights= and set "
                 "cov_type='survey'.",

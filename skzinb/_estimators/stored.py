@@ -33,7 +33,9 @@ class Coefficients:
         # They read it by position without a check, and offer no other place to object.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
             columns = getattr(fitted, "feature_names_in_", [f"x{j}" for j in range(fitted.n_features_in_)])
-            if list(columns) != list(fitted.coef_names_):
+            # RFE renumbers an array's columns, so a zero part that names some would come to read others.
+            by_number = not hasattr(fitted, "feature_names_in_") and getattr(fitted, "zero", None) not in (None, "1")
+            if by_number or list(columns) != list(fitted.coef_names_):
                 raise ValueError(
                     f"A selector reads coef_ as one number for each column of X, in order, but this model's are "
                     f"{listing(fitted.coef_names_)}. Build the columns in an earlier SplineFeatures step, and give the "

@@ -54,7 +54,7 @@ def _type(level: Any) -> tuple[bool, ...]:
 def refuse_lookalikes(name: str, found: Labels, codes: Array, levels: list[Any]) -> None:
     """Refuse a label that ``recode`` did not find, if it is a known one in another type."""
     unknown = [found.levels[code] for code in np.unique(found.codes[codes < 0])]
-    if len(set(map(_type, chain(unknown, levels)))) < 2:
+    if set(map(type, chain(unknown, levels))) in ({str}, {int}):
         return
     known = {_as_text(level): level for level in levels}
     for label in unknown:

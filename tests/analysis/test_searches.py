@@ -124,3 +124,8 @@ def test_selectors_keep_the_right_column_or_are_refused(select):
     for options in ({"mean": [2, 1, 0]}, {"weights": 1}, {"mean": [0]}):
         with pytest.raises(ValueError, match="A selector reads coef_"):
             select(sz.CountGLMRegressor(family="poisson", **options)).fit(rows, Y).get_support()
+
+
+def test_elimination_cannot_renumber_the_columns_of_a_zero_part():
+    with pytest.raises(ValueError, match="A selector reads coef_"):
+        RFE(sz.HurdleRegressor(zero="x0", family="poisson")).fit(X[["z", "x"]], Y)
