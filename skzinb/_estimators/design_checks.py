@@ -34,9 +34,9 @@ def _weight_figures(name: str | None, seen: Observations) -> tuple[float, int, f
 
 def warn_of_sampling_weights(estimator: Any, source: Source) -> None:
     """Warn if weights that look like a survey's are about to count as that many observations, or as precisions."""
-    names = [source.roles.weights] * (source.roles.weights is not None) + [None] * (
-        source.sample.n != source.sample.n_rows
-    )
+    names: list[str | None] = [] if source.roles.weights is None else [source.roles.weights]
+    if source.sample.n != source.sample.n_rows:
+        names.append(None)
     for name in names if estimator.cov_type in ("model", "quasi") else ():
         sums, counts, least, fractional = zip(*source.map(partial(_weight_figures, name)), strict=True)
         average, are_repeats = sum(sums) / sum(counts), name is None or not source.family.scale.estimated
