@@ -75,5 +75,7 @@ def labels_of(series: pd.Series) -> Labels:
     """Return a column as codes, with -1 where it is missing."""
     if isinstance(dtype := series.dtype, pd.CategoricalDtype):
         return Labels(series.array.codes, dtype.categories.tolist())
-    codes, levels = pd.factorize(series.to_numpy() if is_plain(dtype) else series.array)
+    # NumPy would turn nanoseconds into plain integers.
+    in_numpy = isinstance(dtype, np.dtype) and dtype.kind not in "mM"
+    codes, levels = pd.factorize(series.to_numpy() if in_numpy else series.array)
     return Labels(codes, levels.tolist())

@@ -128,4 +128,4 @@ def test_selectors_keep_the_right_column_or_are_refused(select):
 
 def test_elimination_cannot_renumber_the_columns_of_a_zero_part():
     with pytest.raises(ValueError, match="A selector reads coef_"):
-        RFE(sz.HurdleRegressor(zero="x0", family="poisson")).fit(X[["z", "x"]], Y)
+        RFE(sz.HurdleRegressor(zero="x0", family="poisson")).fit(X[["z", "x"]].to_numpy(), Y)
