@@ -100,9 +100,8 @@ class SampledRows:
         reader, survey = model.fitted.reader, model.fitted.covariance.survey
         if survey is None or model.fitted.covariance.kind != "survey":
             return None
-        if not {reader.roles.cluster, reader.roles.strata} <= {None, *model.table(X).names}:
-            return None
-        if not model.fitted.has_training_columns((bound := model.on(X, STAND_IN, sample_weight)).block):
+        bound = model.on(X, STAND_IN, sample_weight)
+        if not (reader.roles.design_is_in(bound.seen.table) and model.fitted.has_training_columns(bound.block)):
             return None
         seen, keep = bound.seen, np.ones(bound.seen.whole.n_rows, bool) if keep is None else keep
         table, rows = seen.whole.take(keep), np.arange(np.count_nonzero(keep))

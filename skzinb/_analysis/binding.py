@@ -143,8 +143,7 @@ class Bound:
     def unchecked(self) -> Block:
         """``block`` with any missing values, which a prediction refuses at no cost."""
         reader = self.model.fitted.reader
-        has_design = {reader.roles.cluster, reader.roles.strata} <= {None, *self.seen.table.names}
-        roles = ("cluster", "strata") if has_design else ()
+        roles = ("cluster", "strata") if reader.roles.design_is_in(self.seen.table) else ()
         return reader.with_levels(Sample(self.seen.table), *roles).block(self.seen, checked=False)
 
     @cached_property

@@ -17,6 +17,7 @@ from skzinb._core import Array
 from skzinb._core.threads import numerics
 from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency
+from skzinb._report.sampling import unit_codes
 from skzinb._report.summary import SideBySide
 from skzinb._report.writing import summarise
 
@@ -144,7 +145,7 @@ def compare_models(
         expected = bound.prediction().zero_probability() if True in discrete else np.zeros(block.n_rows)
         rows[name]["expected_zeros"] = block.total(expected[None])[0]
         rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
-        units = block.groups if block.clusters is None else block.clusters
+        units = unit_codes(block)
         if groups is None and units is not None:
             groups = np.nan_to_num(bound.spread_out(units), nan=-1)
 

@@ -58,6 +58,10 @@ class Roles:
             refuse_rows(np.abs(values - values.round()) > 1e-8, subject, "is fractional", "Trials are counts.", values)
         return values
 
+    def design_is_in(self, table: Table) -> bool:
+        """Say whether a table has the columns of any clusters and strata."""
+        return {self.cluster, self.strata} <= {None, *table.names}
+
     def log_exposure(self, table: Table) -> Array | None:
         """Return the exposure's logarithm, which is finite even where there is none."""
         exposure = self.amounts("exposure", table)
@@ -98,8 +102,11 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
     subject, whole, frequency = describe(y, "y"), table, read_frequency(sample_weight, table)
     keep = weighted_rows(roles, table, frequency)
     table = table if keep is None else table.take(keep)
-    made_up = np.full(table.n_rows, float(not family.support.discrete))
-    values, trials = made_up if y is STAND_IN else read_vector(y, "y", whole, keep), roles.amounts("trials", table)
+    if y is STAND_IN:
+        values = np.full(table.n_rows, float(not family.support.discrete))
+    else:
+        values = read_vector(y, "y", whole, keep)
+    trials = roles.amounts("trials", table)
     bad, rule = family.invalid(values, trials)
     refuse_rows(bad, subject, "is out of range", rule[0].upper() + rule[1:] + ".", values)
     if (exposure := roles.amounts("exposure", table)) is not None:
