@@ -14,8 +14,9 @@ from skzinb._analysis.binding import Bound, Model
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._features.sample import Sample
-from skzinb._model.covariance import Covariance
+from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
+from skzinb._model.random_effects import effect_gradients
 from skzinb._model.reading import STAND_IN
 from skzinb._model.survey import Survey
 from skzinb._report.bootstrap import Resamples
@@ -29,6 +30,8 @@ class Average(NamedTuple):
     estimate: Array
     spread: Array
     rows: Array
+    # The gradient in the random effects, as a sparse array, if any are known.
+    of_effects: Any = None
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,11 @@ class Averager:
     resamples: Resamples | None = None
     # Whether a resample draws the averaged rows anew, too.
     redraws_rows: bool = False
+    # The columns whose groups keep their own effects. Any other random effect is averaged over.
+    named: frozenset[str] = frozenset()
 
     def block(self, frame: Any) -> Block:
-        # With random effects the average is that of the population, over all its groups.
-        return self.model.fitted.reader.for_population().new_rows(self.model.table(frame))
+        return self.model.fitted.reader.for_population(self.named).new_rows(self.model.table(frame))
 
     def row_values(self, frame: Any) -> Array:
         """Return the quantity in each row, without a word of any doubt."""
@@ -69,7 +73,11 @@ class Averager:
             design.group_sums((self.shares * slope)[None], self.groups, count).toarray()
             for design, slope in zip(block.designs, derivatives, strict=False)
         ]
-        return Average(self.of(rows), np.column_stack([*parts, *map(self.of, derivatives[len(parts) :])]), rows)
+        gradients = np.column_stack([*parts, *map(self.of, derivatives[len(parts) :])])
+        if not self.named or (effects := self.model.fit.effects) is None or effects.inverse is None:
+            return Average(self.of(rows), gradients, rows)
+        averaging = sparse.csr_array((self.shares, (self.groups, np.arange(block.n_rows))))
+        return Average(self.of(rows), gradients, rows, averaging @ effect_gradients(block, effects, derivatives))
 
     def _resampled(self, block: Block, factors: Any, resamples: Resamples) -> Array:
         out, drawn = [], resamples.repeats() if self.redraws_rows else repeat(np.ones(1))
@@ -143,6 +151,10 @@ class SampledRows:
         return out + 2 * np.vecdot(sums @ (self.influence * weights[:, None]), gradients)
 
 
-def delta_errors(covariance: Covariance, gradients: Array, added: Any = 0.0) -> Array:
-    """Return standard errors from gradients in the parameters, with a variance from elsewhere."""
-    return np.sqrt(np.maximum(covariance.std_errors(gradients) ** 2 + added, 0))
+def delta_errors(fitted: FittedModel, gradients: Array, of_effects: Any, added: Any) -> tuple[Array, Any]:
+    """Return standard errors and their df, from gradients in the parameters and any effects, and a further variance."""
+    covariance = fitted.covariance
+    if of_effects is None or fitted.fit.effects is None:
+        return np.sqrt(np.maximum(covariance.std_errors(gradients) ** 2 + added, 0)), covariance.reference_df(gradients)
+    variances, slopes = fitted.fit.effects.errors(of_effects)
+    return covariance.joint_errors(covariance.coordinates.to_working(gradients) + slopes, variances)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import isclose
 from typing import Any
 
@@ -25,6 +26,8 @@ from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Observations, Roles, sorted_by_group, weighted_rows
 from skzinb._report.sampling import Resampler
 from skzinb._solver import Block, Fit, LocalRows, Problem, Settings
+
+_EFFECT_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -160,7 +163,7 @@ class Bound:
     @cached_property
     def rows(self) -> LocalRows:
         """The rows in the user's columns, sorted by any groups and ready for many products."""
-        return LocalRows(sorted_by_group(self.block, self.model.fitted.reader.roles))
+        return LocalRows(sorted_by_group(self.block, self.model.fitted.reader))
 
     @cached_property
     def problem(self) -> Problem:
@@ -168,7 +171,7 @@ class Bound:
         fit = self.model.fit
         penalties = [matrix.penalties for matrix in self.model.fitted.matrices]
         settings = Settings(fit.settings.prior)
-        return Problem.of(fit.family, self.rows, penalties, settings, fit.n_nodes, fit.coordinates.parts)
+        return Problem.of(fit.family, self.rows, penalties, settings, fit.random, fit.n_nodes, fit.coordinates.parts)
 
     def resampler(self) -> Resampler:
         """Return what draws ``rows`` again as they were sampled."""
@@ -183,6 +186,11 @@ class Bound:
     def prediction(self) -> Prediction:
         """Predict all the rows at once."""
         return self.model.fitted.prediction(self.unchecked)
+
+    def given_y(self) -> list[Prediction]:
+        """Return the predictions whose average distribution y should have: a few draws of any random effects."""
+        draws = self.prediction().given_y(np.random.default_rng(0))
+        return list(islice(draws, _EFFECT_DRAWS if self.model.fit.random else 1))
 
     def spread_out(self, values: Array) -> Array:
         """Return one value for each row of X: NaN in rows that have no weight or exposure."""

@@ -140,6 +140,7 @@ def zero_inflation_test(
             "A hurdle model does not contain the plain count model. Test a CountGLMRegressor, or use compare_models."
         )
     constant = "zero" not in fit.layout or (matrices[1].width == 1 and matrices[1].has_intercept)
+    constant = constant and all(effect.part == MEAN for effect in fit.random)
     if method == "mixture" and not constant:
         raise ValueError(
             "Under the null the zero part's slopes are not identified, so no mixture holds. Use method='bootstrap'."
@@ -152,7 +153,7 @@ def zero_inflation_test(
         rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
         family, penalties = ZeroInflated(cast(Count, fit.family)), [matrices[0].penalties, []]
         known = (*fit.coordinates.parts, None)
-        alternative = Problem.of(family, rows, penalties, alternative.settings, fit.n_nodes, known)
+        alternative = Problem.of(family, rows, penalties, alternative.settings, fit.random, fit.n_nodes, known)
     resampling = (n_resamples, random_state, n_jobs) if resample else None
     # The null has no zero part to share a prior on. A constant needs none, and slopes get what the data got.
     priors = tuple(prior for prior in fit.widest if prior.part == MEAN) if constant else None

@@ -64,14 +64,14 @@ def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) 
 
 
 @numerics()
-def _held_out(model: Any, data: tuple[Any, ...], train: Array, test: Array) -> Array:
+def _held_out(template: Any, data: tuple[Any, ...], train: Array, test: Array) -> Array:
     """Return the summed log-likelihood and deviance of one fold. ``data`` are X, y, the weights and the groups."""
-    trained = Model.of(refitted(for_prediction(model), *(rows_of(values, train) for values in data)))
+    trained = Model.of(refitted(template, *(rows_of(values, train) for values in data)))
     bound = trained.on(*(rows_of(values, test) for values in data[:3]))
     if not bound.seen.table.n_rows:
         return np.zeros(2)
     block = bound.block
-    count = block.frequency if trained.fit.family.scale.estimated else block.weights
+    count = block.frequency if trained.fit.family.without_scale().scale.estimated else block.weights
     mean = np.nan if np.isnan(trained.fitted.loglik) else trained.fitted.mean_loglik(bound.seen)
     loglik = mean * block.filled(count).sum()
     return np.array([loglik, trained.fitted.mean_deviance(bound.seen) * block.filled(block.weights).sum()])
@@ -111,7 +111,7 @@ def compare_models(
         together. None skips cross-validation.
     groups : str or array-like, optional
         A column of X, or a label for each row. A search inside a model gets them too. By default,
-        the clusters or the random intercept's groups of the first model that has any.
+        the clusters, or the outermost groups of nested random effects, of the first model that has any.
     random_state : int, default=0
         Seed of the shuffling.
     n_jobs : int, optional
@@ -140,10 +140,12 @@ def compare_models(
         raise ValueError("A density and a probability are on different scales, so these likelihoods do not compare.")
     for name, bound in bounds.items():
         fitted, fit, block = bound.model.fitted, bound.model.fit, bound.block
-        rows[name] = {"loglik": fitted.loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
+        rows[name] = {"loglik": fitted.comparable_loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
         rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
-        expected = bound.prediction().zero_probability() if True in discrete else np.zeros(block.n_rows)
-        rows[name]["expected_zeros"] = block.total(expected[None])[0]
+        expected = (
+            [draw.zero_probability() for draw in bound.given_y()] if True in discrete else [np.zeros(block.n_rows)]
+        )
+        rows[name]["expected_zeros"] = block.total(np.array(expected)).mean()
         rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
         units = unit_codes(block)
         if groups is None and units is not None:
@@ -155,8 +157,11 @@ def compare_models(
         counted = np.any([np.isfinite(bound.spread_out(bound.seen.y)) for bound in bounds.values()], axis=0)
         splits = _splits(cv, X, y, groups, counted, random_state)
         data = X, y, sample_weight, groups
+        templates = [
+            for_prediction(models[name], is_mixed=bool(bound.model.fit.random)) for name, bound in bounds.items()
+        ]
         folds = Parallel(n_jobs)(
-            delayed(_held_out)(model, data, *split) for model in models.values() for split in splits
+            delayed(_held_out)(template, data, *split) for template in templates for split in splits
         )
         # Repeated splitters test each row several times.
         passes = sum(len(test) for _, test in splits) / np.count_nonzero(counted)

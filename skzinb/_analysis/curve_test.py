@@ -67,7 +67,7 @@ def _check_method(model: Model, method: str, n_parts: int) -> str:
             f"method='parametric' trusts the model's variance and independence, which cov_type={kind!r} "
             "does not. Use method='bootstrap'."
         )
-    if method == "relabel" and (model.fit.n_nodes or roles.cluster is not None or roles.strata is not None):
+    if method == "relabel" and (model.fit.random or roles.cluster is not None or roles.strata is not None):
         raise ValueError("method='relabel' would break up clusters, strata or groups. Leave method='auto'.")
     if method == "relabel" and n_parts > 1:
         raise ValueError("Relabelling groups cannot make the curves of two parts equal. Use method='parametric'.")

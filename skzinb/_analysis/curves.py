@@ -16,7 +16,7 @@ from skzinb._core.threads import numerics
 from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Spline
 from skzinb._features.table import Table
-from skzinb._model.covariance import Covariance
+from skzinb._model.covariance import Covariance, critical_value
 from skzinb._model.holding import mean_limits, valid_predictors
 from skzinb._model.varying import VaryingModel
 
@@ -36,6 +36,11 @@ class CurveRows:
         self.by = None if by is None and self.by in self.at else self.by
         if self.variable not in self.scenarios.names:
             raise ValueError(f"The model does not use {self.variable!r}, so it has no curve in it.")
+        for name in {self.by, *self.at} & model.fitted.reader.only_grouping:
+            raise ValueError(
+                f"A curve is that of a group whose random effects are 0, so it is the same for every {name!r}. For one "
+                "group's own, use predict_interval, or marginal_effects with at=."
+            )
         self._observed: dict[Any, Array] = {}
 
     @property
@@ -93,22 +98,24 @@ def _band_multiplier(covariance: Covariance, rows: Array, errors: Array, level: 
     varying = errors > 1e-12 * np.nanmax(errors, initial=0)
     standard = (rows[varying] / errors[varying, None])[:: max(1, len(rows) // thresholds.BAND_POINTS)]
     if not len(standard):
-        return covariance.critical(level)
+        return 0.0
     values, vectors = np.linalg.eigh(covariance.of(standard))
     root = (vectors * np.sqrt(values.clip(min=0)))[:, values > 1e-6 * values[-1]].astype(np.float32)
     rng = np.random.default_rng(0)
     largest = np.abs(root @ rng.standard_normal((root.shape[1], _BAND_DRAWS), np.float32)).max(axis=0).astype(float)
-    if np.isfinite(covariance.df):
-        largest /= np.sqrt(special.chdtri(covariance.df, (np.arange(_BAND_DRAWS) + 0.5) / _BAND_DRAWS) / covariance.df)
-    return max(float(np.quantile(largest, level)), covariance.critical(level))
+    if covariance.uses_t:
+        df = np.median(covariance.reference_df(standard))
+        largest /= np.sqrt(special.chdtri(df, (np.arange(_BAND_DRAWS) + 0.5) / _BAND_DRAWS) / df)
+    return float(np.quantile(largest, level))
 
 
 def _columns(rows: Array, params: Array, covariance: Covariance, known: Array, level: float) -> dict[str, Array]:
     estimate, errors = (np.where(known, values, np.nan) for values in (rows @ params, covariance.std_errors(rows)))
     out = {"estimate": estimate, "std_error": errors}
+    critical = critical_value(covariance.reference_df(rows), level)
     for name, reach in (
-        ("ci", covariance.critical(level)),
-        ("band", _band_multiplier(covariance, rows, errors, level)),
+        ("ci", critical),
+        ("band", np.maximum(_band_multiplier(covariance, rows, errors, level), critical)),
     ):
         out[f"{name}_low"], out[f"{name}_high"] = estimate - reach * errors, estimate + reach * errors
     return out

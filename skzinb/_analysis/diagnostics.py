@@ -1,6 +1,7 @@
 """Residuals and influence."""
 
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,60 @@ from skzinb._analysis.binding import Bound, Model
 from skzinb._core import Array
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
+from skzinb._families.base import Cells
 from skzinb._families.discrete import log_probability
+from skzinb._model.covariance import Covariance
 from skzinb._model.prediction import Prediction
-from skzinb._solver import Block, RowScores, expected_bread
+from skzinb._solver import Block, Fit, RowScores, expected_bread, leverages
 
 _KINDS = ("response", "pearson", "deviance", "standardized", "standardized_pearson", "quantile")
 
 
+def _measures(scores: list[Array], forms: Cells, found: list[Array]) -> Array:
+    """Return how far leaving each row out would move the fit, and then its leverage on each part."""
+    found = [np.where(h > 1 - 1e-10, 1, h) for h in found]
+    shifts = [np.where(h < 1, score / (1 - h), np.nan) for score, h in zip(scores, found, strict=False)]
+    return np.array([sum(shifts[i] * shifts[j] * form * (1 + (i != j)) for (i, j), form in forms.items()), *found])
+
+
+def _mixed_measures(bound: Bound) -> Array:
+    """Return those where the random effects are estimated along with the coefficients, at fixed variances."""
+    fit, block, prediction = bound.model.fit, bound.block, bound.prediction()
+    if fit.effects is None or fit.effects.inverse is None:
+        raise ValueError("The first release did not store what a mixed model's leverages need. Fit the model again.")
+    of_coefficients = np.arange(len(fit.working)) < fit.working_layout.n_coefficients
+    covariance = Covariance(fit.bread.rescaled(1.0 * of_coefficients), fit.coordinates)
+
+    def variance(*parts: int) -> Array:
+        return prediction.errors(covariance, lambda rows: np.sum([rows.eta[k] for k in parts], axis=0))[0] ** 2
+
+    forms = {(k, k): variance(k) for k in range(len(block.designs))}
+    forms |= {(i, j): (variance(i, j) - forms[i, i] - forms[j, j]) / 2 for i, j in combinations(range(len(forms)), 2)}
+    scores = fit.family.derivatives(block.y[0], prediction.predictors, block.trials_or_precision).score
+    scores = [score * block.prior_weights for score in scores]
+    return _measures(scores, forms, leverages(fit.family, block, prediction.predictors, forms))
+
+
 def _influence(bound: Bound) -> Array:
     """Return Cook's distances and then each part's leverages."""
-    fit, problem = bound.model.fit, bound.problem
-    if fit.n_nodes:
-        raise ValueError("Leverage is not defined for a row under random_intercept. Use kind='quantile' residuals.")
+    if (fit := bound.model.fit).random:
+        out = _mixed_measures(bound)
+        out[0] /= np.nansum(out[1:] * bound.block.filled(bound.block.frequency))
+        return out
+    problem = bound.problem
     rows, bread = RowScores(problem, fit.working), expected_bread(problem, fit.working, fit.penalty, fit.priors)
 
     def measure(block: Block) -> list[Array]:
-        forms = rows.forms(block, bread)
-        leverages = [np.where(h > 1 - 1e-10, 1, h) for h in rows.leverages(block, forms)]
-        shifts = [np.where(h < 1, score / (1 - h), np.nan) for score, h in zip(rows.of(block), leverages, strict=False)]
-        distance = sum(shifts[i] * shifts[j] * form * (1 + (i != j)) for (i, j), form in forms.items())
-        return [np.array([distance / (bound.model.fitted.scale * fit.df_coefficients), *leverages])]
+        return [_measures(rows.of(block), forms := rows.forms(block, bread), rows.leverages(block, forms))]
 
-    return np.hstack(problem.rows.sum(measure))
+    out = np.hstack(problem.rows.sum(measure))
+    out[0] /= bound.model.fitted.scale * fit.df_coefficients
+    return out
+
+
+def _scale_parameter(fit: Fit) -> float:
+    """Return φ if the likelihood holds it. Like a plain GLM's, only the standardised residuals are divided by it."""
+    return 1.0 if fit.family.without_scale() is fit.family else fit.dispersion
 
 
 def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *, discrete: bool) -> Array:
@@ -58,8 +91,8 @@ def _residuals(kind: str, prediction: Prediction) -> Array:
     if not kind.endswith("pearson"):
         deviance = family.unit_deviance(block.y[0], prediction.predictors, block.trials)
         return np.sign(values) * np.sqrt(deviance * weights)
-    if prediction.fit.n_nodes:
-        variance = prediction.distribution().var()
+    if prediction.fit.random:
+        variance = prediction.distribution().var() * block.filled(block.precision) / _scale_parameter(prediction.fit)
     else:
         variance = family.variance(prediction.predictors, mean, block.trials)
     return np.where(np.abs(values) > 1e-300, values * np.sqrt(weights / variance), 0)
@@ -80,7 +113,8 @@ def residuals(
     kind : str, default="deviance"
         ``"response"``, ``"pearson"``, ``"deviance"``, ``"standardized"`` (the deviance residual over
         √(φ(1 - leverage)), R's ``rstandard``), ``"standardized_pearson"``, or ``"quantile"``:
-        randomised quantile residuals, which are standard normal if the model is right.
+        randomised quantile residuals, which are standard normal if the model is right. They take
+        any random effects from a draw given y, and the other kinds take their modes.
     random_state : int or numpy.random.Generator, optional
         Seed of the quantile residuals.
     sample_weight : array-like, optional
@@ -102,13 +136,13 @@ def residuals(
         discrete = family.support.discrete
         if discrete and (observed != observed.round()).any():
             raise ValueError("Quantile residuals need whole counts, and y has fractions. Use kind='pearson'.")
-        distribution = bound.prediction().distribution()
-        values = quantile_residuals(distribution, observed, np.random.default_rng(random_state), discrete=discrete)
+        distribution = next(bound.prediction().given_y(rng := np.random.default_rng(random_state))).distribution()
+        values = quantile_residuals(distribution, observed, rng, discrete=discrete)
     else:
         values = bound.row_wise(partial(_residuals, kind))
     if standardized:
-        leverage = _influence(bound)[1]
-        values = np.where(leverage < 1, values / np.sqrt(unwrapped.fitted.scale * (1 - leverage)), np.nan)
+        leverage, scale = _influence(bound)[1], unwrapped.fitted.scale * _scale_parameter(unwrapped.fit)
+        values = np.where(leverage < 1, values / np.sqrt(scale * (1 - leverage)), np.nan)
     return pd.Series(bound.spread_out(values), index, name=kind, copy=False)
 
 
@@ -129,7 +163,7 @@ def influence(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.Da
     -------
     DataFrame
         With the index of X: ``fitted``, ``linear_predictor``, ``leverage``, ``cooks_distance`` and,
-        if there is a zero part, ``zero_leverage``. α is held fixed, as in R.
+        if there is a zero part, ``zero_leverage``. α and any variances are held fixed, as in R.
     """
     unwrapped = Model.of(model)
     bound = unwrapped.on_training_rows(X, y, sample_weight)

@@ -14,13 +14,14 @@ from skzinb._analysis.binding import Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._analysis.slopes import difference_points, threshold_label, thresholds_of
 from skzinb._core import Array
-from skzinb._core.options import check_choice, check_level, listing
+from skzinb._core.options import check_choice, check_level, listing, suggestion
 from skzinb._core.threads import numerics
 from skzinb._families.support import REAL
 from skzinb._features.expressions import column_name, columns_in
 from skzinb._features.factors import Category, Number
 from skzinb._features.matching import recode
-from skzinb._model.covariance import p_values
+from skzinb._features.values import Labels
+from skzinb._model.covariance import critical_value, p_values
 from skzinb._model.prediction import Prediction
 from skzinb._report.bootstrap import Resamples
 from skzinb.exceptions import ResamplingWarning, _warn
@@ -48,7 +49,8 @@ class _Contrast:
 def _model_variables(model: Model, scenarios: Scenarios) -> tuple[list[str], set[str]]:
     """Return the columns of X that are predictors, and those of them that a formula makes categories."""
     if (first := model.first_reader) is None:
-        roles = set(vars(model.fitted.reader.roles).values())
+        reader = model.fitted.reader
+        roles = set(vars(reader.roles).values()) | reader.only_grouping
         return [name for name in scenarios.names if name not in roles], set()
     factors = [factor for matrix in first.matrices for term in matrix.terms for factor in term.factors]
     names = list(dict.fromkeys(name for factor in factors for name in columns_in(factor.node)))
@@ -123,7 +125,8 @@ def marginal_effects(
     """Average predictions, and their slopes, differences and ratios, over the rows of X.
 
     These are effects on the overall mean whatever the model, so they are what users of a latent or
-    a hurdle model should report.
+    a hurdle model should report. Random effects are averaged over, but a group that ``at``, ``by`` or
+    ``variables`` names has its own, and so do the groups that hold it.
 
     Parameters
     ----------
@@ -190,11 +193,6 @@ def marginal_effects(
         if (prior := unwrapped.fitted.reader.roles.amounts("weights", unwrapped.table(X))) is not None:
             weights = weights * (prior if keep is None else prior[keep])
         sampled = SampledRows.of(unwrapped, X, y, sample_weight, keep)
-    resampling = n_resamples, random_state, n_jobs
-    resamples = _resamples(unwrapped, X, y, sample_weight, resampling) if method == "bootstrap" else None
-    quantity = Prediction.mean if outcome == "mean" else Prediction.zero_probability
-    shares = weights / np.bincount(codes, weights)[codes]
-    averager = Averager(unwrapped, quantity, codes, shares, resamples, redraws_rows=sampled is not None)
 
     predictors, categories = _model_variables(unwrapped, scenarios)
     if variables is None:
@@ -204,12 +202,19 @@ def marginal_effects(
     settings = {name: list(values) if np.ndim(values) else [values] for name, values in scenarios.settings(at).items()}
     for name in (wanted | settings).keys() - set(scenarios.names):
         raise ValueError(f"The model does not use {name!r}.")
+    varied = {name: ends for name, ends in wanted.items() if name not in predictors}
+    named = _named_groups(unwrapped, varied | settings | ({} if by is None else {by: None}), method)
+    resampling = n_resamples, random_state, n_jobs
+    resamples = _resamples(unwrapped, X, y, sample_weight, resampling) if method == "bootstrap" else None
+    quantity = Prediction.mean if outcome == "mean" else Prediction.zero_probability
+    shares = weights / np.bincount(codes, weights)[codes]
+    averager = Averager(unwrapped, quantity, codes, shares, resamples, sampled is not None, named)
     out = []
     for combination in product(*settings.values()):
         fixed = dict(zip(settings, combination, strict=True))
         contrasts = [] if wanted else [_Contrast("", "", "prediction", {})]
         for name, ends in wanted.items():
-            categorical = name in categories or table.kind(name) != "number"
+            categorical = name in categories | named or table.kind(name) != "number"
             categorical = categorical or (effect != "slope" and len(np.unique(table.numbers(name))) == 2)
             base = None if categorical else fixed.get(name, rows.table.numbers(name)) + np.zeros(rows.table.n_rows)
             if base is not None and ends is None and effect in ("auto", "slope"):
@@ -230,6 +235,25 @@ def marginal_effects(
     result = pd.concat(out, ignore_index=True)
     unwrapped.fitted.covariance.explain(result["ci_low"].isna())
     return result
+
+
+def _named_groups(model: Model, chosen: dict[str, Any], method: str) -> frozenset[str]:
+    """Return the grouping columns that are chosen, with any values, and those that hold their groups."""
+    reader = model.fitted.reader
+    named = chosen.keys() & reader.grouping_columns
+    named |= {outer for inner, outer in reader.nesting if inner in named and outer in reader.only_grouping}
+    known = [term.grouping for term in reader.random_terms if set(term.grouping.columns) <= named]
+    for name in chosen.keys() & reader.only_grouping:
+        if (grouping := next((own for own in known if name in own.columns), None)) is None:
+            whole = next(term.grouping for term in reader.random_terms if name in term.grouping.columns)
+            raise ValueError(f"{name!r} alone names no group of {whole.name!r}. Set its other columns too, with at=.")
+        labels = grouping.labels[grouping.columns.index(name)]
+        for value in () if chosen[name] is None else chosen[name]:
+            if recode(Labels(np.zeros(1, np.intp), [value]), labels)[0] < 0:
+                raise ValueError(f"The model knows no group {value!r} of {name!r}. {suggestion(value, labels)}")
+    if known and method == "bootstrap":
+        raise ValueError("A resample need not hold a group that at= or by= names. Use method='delta'.")
+    return frozenset(named if known else ())
 
 
 def _resamples(model: Model, X: Any, y: Any, sample_weight: Any, resampling: tuple[int, Any, int | None]) -> Resamples:
@@ -261,15 +285,19 @@ def _summarise(
     """Combine the scenarios' averages, and add the uncertainty."""
     fit, covariance, groups = averager.model.fit, averager.model.fitted.covariance, averager.groups
     averages, effect = [averager(frame, 1 / contrast.divisor) for frame in frames], contrast.effect
-    (estimate, spread, rows), bootstrap = averages[0], averager.resamples is not None
+    (estimate, spread, rows, of_effects), bootstrap = averages[0], averager.resamples is not None
     if effect == "ratio":
-        base, other, other_rows = averages[1]
+        base, other, other_rows, other_effects = averages[1]
+        if of_effects is not None:
+            of_effects = ((of_effects - other_effects * (estimate / base)[:, None]) * (1 / base)[:, None]).tocsr()
         spread = spread / other if bootstrap else (spread - other * (estimate / base)[:, None]) / base[:, None]
         estimate = estimate / base
         deviations = (rows - estimate[groups] * other_rows) / base[groups]
     else:
         if effect != "prediction":
-            estimate, spread, rows = (after - before for after, before in zip(*averages, strict=True))
+            base, other, other_rows, other_effects = averages[1]
+            estimate, spread, rows = estimate - base, spread - other, rows - other_rows
+            of_effects = None if of_effects is None else of_effects - other_effects
         deviations = rows - estimate[groups]
     if bootstrap:
         if covariance.blind is not None:
@@ -277,10 +305,11 @@ def _summarise(
             plain = _summarise(replace(averager, resamples=None), None, contrast, frames, level)
             spread = np.where(np.isnan(plain["std_error"])[:, None], np.nan, spread)
         # A resample may lack a group, and pandas leaves its NaN out.
-        errors = pd.DataFrame(spread.T).std().to_numpy()
+        errors, df = pd.DataFrame(spread.T).std().to_numpy(), covariance.df
     else:
         added = 0 if sampled is None else sampled.variance(averager.shares * deviations, groups, spread)
-        errors = np.where(fit.determines(spread, tolerance=1e-4), delta_errors(covariance, spread, added), np.nan)
+        errors, df = delta_errors(averager.model.fitted, spread, of_effects, added)
+        errors = np.where(fit.determines(spread, tolerance=1e-4), errors, np.nan)
     # The scale on which an interval is symmetric, with its inverse and the slope of the estimate on it.
     inverse: Callable[[Array], Array]
     centre, inverse, slope = estimate, np.positive, np.ones_like(estimate)
@@ -292,7 +321,7 @@ def _summarise(
     if bootstrap:
         low, high = pd.DataFrame(spread.T).quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
     else:
-        low, high = inverse(centre + covariance.critical(level) * errors / slope * np.array([[-1], [1]]))
+        low, high = inverse(centre + critical_value(df, level) * errors / slope * np.array([[-1], [1]]))
     distance = estimate - 1 if effect == "ratio" and inverse is np.positive else centre * slope
-    p_value = p_values(covariance.df, distance / errors * (np.nan if effect == "prediction" else 1))
+    p_value = p_values(df, distance / errors * (np.nan if effect == "prediction" else 1))
     return {"estimate": estimate, "std_error": errors, "p_value": p_value, "ci_low": low, "ci_high": high}

@@ -22,8 +22,11 @@ def count_frequencies(model: Any, X: Any, y: Any, max_count: int | None, sample_
     if max_count is None:
         max_count = int(np.clip(np.quantile(block.y, 0.99), min(block.y.max(), 5), _MOST_BARS))
     counts = np.arange(check_whole("max_count", max_count, 0, 10_000) + 1)
-    distribution = bound.prediction().distribution()
-    totals = [block.total(np.vstack([block.y == count, distribution.pmf(count)])) for count in counts]
+    distributions = [prediction.distribution() for prediction in bound.given_y()]
+    expected = (np.mean([distribution.pmf(count) for distribution in distributions], axis=0) for count in counts)
+    totals = [
+        block.total(np.vstack([block.y == count, shares])) for count, shares in zip(counts, expected, strict=True)
+    ]
     return pd.DataFrame(totals, columns=["observed", "expected"]).assign(count=counts)
 
 
@@ -31,8 +34,7 @@ def count_frequencies(model: Any, X: Any, y: Any, max_count: int | None, sample_
 def binned_variances(model: Any, X: Any, y: Any, n_bins: int, sample_weight: Any) -> pd.DataFrame:
     """Return, in bins of the fitted ``mean``, the ``observed`` squared residual and the ``model``'s variance."""
     bound = Model.of(model).on(X, y, sample_weight)
-    block = bound.block
-    prediction = bound.prediction()
+    block, prediction = bound.block, bound.given_y()[0]
     mean, weights = prediction.mean(), block.filled(block.frequency)
     edges = np.quantile(mean, np.linspace(0, 1, min(check_whole("n_bins", n_bins, 1), max(len(mean) // 5, 1)) + 1))
     bins = np.unique(np.searchsorted(edges[1:-1], mean), return_inverse=True)[1]

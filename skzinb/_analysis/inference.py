@@ -64,7 +64,7 @@ def profile_intervals(
     scale = likelihood_scale(unwrapped, "A profile interval", "The intervals of summary() use that covariance.")
     fitted, fit = unwrapped.named, unwrapped.fit
     wanted = np.arange(len(fit.params)) if terms is None else _positions(fitted, terms, None)
-    which = wanted[(fit.estimable | fit.at_zero)[wanted]]
+    which = wanted[np.isfinite(fitted.estimates)[wanted]]
     problem = unwrapped.on_training_rows(X, y, sample_weight).problem
     limits = np.full((len(fit.params), 2), np.nan)
     if which.size and np.isfinite(scale):
@@ -163,7 +163,7 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         unwrapped.part_index(part)
     items = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
     covariance, where = fitted.covariance, None if part == "both" else part
-    method = f"Wald {'chi2' if np.isinf(covariance.df) else 'F'}, {covariance.description}"
+    method = f"Wald {'F' if covariance.uses_t else 'chi2'}, {covariance.description}"
     if not all(isinstance(item, str) for item in items):
         words, contrasts = "the given contrasts hold", np.atleast_2d(np.asarray(items, float))
         if contrasts.shape[1] not in (len(fit.params), fit.layout.n_coefficients):
@@ -178,7 +178,7 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         rows = np.reshape([_equation(text, fitted, where or "mean") for text in equations], (-1, len(fit.params) + 1))
         contrasts, value = np.vstack([contrasts, rows[:, :-1]]), np.append(np.zeros(len(contrasts)), -rows[:, -1])
     if contrasts[:, fit.layout.n_coefficients :].any():
-        raise ValueError("A Wald test is not valid for a dispersion. Use dispersion_test or profile_intervals.")
+        raise ValueError("A Wald test is not valid for a dispersion. Use dispersion_test, anova or profile_intervals.")
     if not (fit.determines(contrasts) & contrasts.any(axis=1)).all():
         raise ValueError(
             "The hypothesis involves what is not estimable in this fit. drop1 can still test a whole term."
@@ -230,9 +230,9 @@ def compare_standard_errors(
     """
     unwrapped = Model.of(model)
     family, (matrix, *others) = unwrapped.fit.family, unwrapped.fitted.matrices
-    if family.support is not COUNTS or others or unwrapped.fit.n_nodes:
+    if family.support is not COUNTS or others or unwrapped.fit.random:
         raise ValueError(
-            "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random_intercept."
+            "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random effects."
         )
     bound = unwrapped.on_training_rows(X, y, sample_weight)
     codes = bound.block.strata

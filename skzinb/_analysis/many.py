@@ -1,5 +1,6 @@
 """One design, many responses."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,10 @@ from skzinb._features.table import Table
 from skzinb._features.values import numbers_of
 from skzinb._features.vectors import check_index, read_frequency
 from skzinb._model.fitted import FittedModel, parameter_labels
-from skzinb._model.reading import STAND_IN, Roles, weighted_rows
+from skzinb._model.reading import STAND_IN, Roles, group_order, weighted_rows
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.summary import coefficient_table
-from skzinb._solver import fitting, layout_of, needs_no_examination, record_one, record_stack, restack
+from skzinb._solver import fitting, layout_of, needs_no_examination, record_stack, restack
 
 
 def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
@@ -40,13 +41,13 @@ def _responses(Y: Any, table: Table) -> tuple[list[Any], Array]:
 
 
 class _Outcome(NamedTuple):
-    """What the table says of one response. ``df`` is that of its t distribution."""
+    """What the table says of one response. ``df`` are those of its t distributions."""
 
     status: str
     message: str
     estimates: Any = np.nan
     errors: Any = np.nan
-    df: float = np.inf
+    df: Any = np.inf
     loglik: float = np.nan
     stabilized: bool = False
 
@@ -55,7 +56,7 @@ def _outcome(model: FittedModel) -> _Outcome:
     fit = model.fit
     findings = [NOT_CONVERGED] * (not fit.converged) + boundary_findings(model)
     status = "not converged" if not fit.converged else "boundary" if findings else "ok"
-    figures = model.estimates, model.std_errors, model.covariance.df, model.loglik, bool(fit.priors)
+    figures = model.estimates, model.std_errors, model.covariance.reference_df(), model.loglik, bool(fit.priors)
     return _Outcome(status, " ".join(findings + model.covariance.gaps), *figures)
 
 
@@ -70,8 +71,9 @@ def _fit_batch(training: Training, y: Array) -> list[_Outcome]:
         out = dict(enumerate(_Outcome("ok", "", *row) for row in zip(*figures, strict=True)))
     for i in np.flatnonzero(~ordinary).tolist():
         try:
-            problem, single = fitting.verified(restack(training.problem, y=y[i : i + 1]), maxima.single(i))
-            out[i] = _outcome(training.model(problem, record_one(problem, single, intercept=True)))
+            problem = restack(training.problem, y=y[i : i + 1])
+            fit = fitting.examined(problem, maxima.single(i), intercept=True)
+            out[i] = _outcome(training.model(replace(problem, n_nodes=fit.n_nodes), fit))
         except ValueError as error:
             out[i] = _Outcome("failed", str(error))
     return [out[i] for i in range(len(y))]
@@ -130,9 +132,8 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     valid = np.setdiff1d(np.arange(len(names)), list(outcomes))
     keep = source.seen.keep
     rows = np.arange(table.n_rows) if keep is None else np.flatnonzero(keep if weighted is None else keep[weighted])
-    if (groups := reader.codes("random_intercept", source.seen.table)) is not None:
-        rows = rows[np.argsort(groups, kind="stable")]
-    cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.n_nodes else problem.metric.size)
+    rows = rows[group_order(reader.new_rows(source.seen.table))] if problem.random else rows
+    cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.random else problem.metric.size)
     size = max(1, thresholds.MANY_RESPONSES_CELLS // cells)
     batches = [valid[batch] for batch in row_slices(len(valid), size) if batch.stop]
     found = thread_map(lambda batch: _fit_batch(training, values[np.ix_(batch, rows)]), batches)
@@ -140,11 +141,11 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
     widths = tuple(matrix.width for matrix in reader.matrices)
-    parts, terms = parameter_labels(layout_of(family, widths, problem.n_nodes), reader)
-    status, messages, *numbers, df, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
-    estimates, errors = (np.concatenate([row + np.zeros(len(terms)) for row in rows]) for rows in numbers)
+    parts, terms = parameter_labels(layout_of(problem.family, widths, problem.random), reader)
+    status, messages, *numbers, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
+    estimates, errors, df = (np.concatenate([row + np.zeros(len(terms)) for row in rows]) for rows in numbers)
     labels = parts * len(names), terms * len(names)
-    out = coefficient_table(*labels, estimates, errors, np.repeat(df, len(terms)), level, False)
+    out = coefficient_table(*labels, estimates, errors, df, level, False)
     out.insert(0, "response", pd.Index(names).repeat(len(terms)))
     columns = {"loglik": loglik, "stabilized": stabilized, "status": status, "message": messages}
     return out.assign(**{name: np.repeat(column, len(terms)) for name, column in columns.items()})

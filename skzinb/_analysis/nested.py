@@ -13,8 +13,10 @@ from scipy import linalg, special
 
 from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.inference import likelihood_scale
+from skzinb._analysis.variance_tests import few_groups_p_value, has_random_terms_of, variance_test
 from skzinb._core.options import check_choice, suggestion
 from skzinb._core.threads import numerics
+from skzinb._model.covariance import model_covariance
 from skzinb._model.fingerprint import same_fingerprint
 from skzinb._model.fitted import FittedModel
 from skzinb._solver import Fit, Problem, embedding, fit_anew, priors_within, score_statistic, search, without_columns
@@ -33,6 +35,7 @@ _TESTS = {
 
 
 def _figures(fit: Fit) -> dict[str, float]:
+    fit = fit.by_maximum_likelihood
     figures = {"deviance": fit.deviance, "loglik": fit.loglik, "aic": 2 * (fit.df - fit.loglik)}
     return {name: np.asarray(figure).item() for name, figure in figures.items()}
 
@@ -58,6 +61,7 @@ def _compare(
     small: Fit, large: Fit, problems: Callable[[], Sequence[Problem]], test: str, scale: float, df_scale: float
 ) -> dict[str, float]:
     """Test a fit within another. Their ``problems`` are built only if they are needed."""
+    small, large = small.by_maximum_likelihood, large.by_maximum_likelihood
     df, drop = np.asarray(large.df_tested - small.df_tested).item(), 0.0
     if small.priors or large.priors:
         # Both fits must be under the larger model's priors, or under none if that has none.
@@ -109,7 +113,8 @@ def drop1(
         The training data.
     test : {"auto", "chi2", "F", "score", "wald"}, default="auto"
         ``"chi2"`` is the likelihood-ratio test. ``"auto"`` is F where a scale is estimated, Wald under
-        a robust ``cov_type`` or with ``s()`` terms, and otherwise ``"chi2"``.
+        a robust ``cov_type`` or with ``s()`` terms, and otherwise ``"chi2"``. With random effects
+        it takes that likelihood ratio's p-value from an F distribution, which allows for few groups.
     terms : list of str, optional
         The terms to drop. By default each one that no interaction contains.
     sample_weight : array-like, optional
@@ -122,7 +127,7 @@ def drop1(
         The first row, ``<none>``, is the full model.
     """
     unwrapped = Model.of(model)
-    test, scale = _choose_test(unwrapped, test)
+    is_automatic, (test, scale) = test == "auto", _choose_test(unwrapped, test)
     fitted, bound = unwrapped.named, unwrapped.on_training_rows(X, y, sample_weight)
     fit, candidates = fitted.fit, [(part, term, columns) for part, term, columns in fitted.terms if term.factors]
     if terms is None:
@@ -155,6 +160,9 @@ def drop1(
                 _warn_untested(fitted, repr(term.name), outcome["df"], fit.estimable[columns].all())
         else:
             outcome = _compare(small, fit, partial(tuple, (problem, bound.problem)), test, scale, fit.df_residual)
+        if test == "chi2" and is_automatic and fit.random:
+            covariance, contrasts = model_covariance(fit.by_maximum_likelihood), fitted.zero_contrasts(columns)[0]
+            outcome["p_value"] = few_groups_p_value(covariance, contrasts, outcome["statistic"], outcome["df"])
         if test == "chi2" and fit.family.scale.is_residual_variance:
             # The exact ratio, as in R, with the variance estimated in both fits.
             statistic = 2 * (fit.loglik - small.loglik[0])
@@ -166,6 +174,40 @@ def drop1(
     return table.assign(aic=np.nan) if fitted.covariance.kind == "survey" else table
 
 
+def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked: str) -> dict[str, float]:
+    """Test one model within the next, which has this position in the user's list."""
+    inner, model = small.model, large.model
+    # A mixed model lends no scale to the plain ones under it.
+    largest = model if largest.fit.random else largest
+    test, scale = _choose_test(largest, asked)
+    evident = test != "wald" and not model.fit.random and _has_columns_of(model, inner)
+    found: Any = None if evident else embedding(small.problem, large.problem)
+    if (not evident and found is None) or not has_random_terms_of(large, small):
+        raise ValueError(
+            f"The models are not nested: model {position} lacks terms of a smaller one. Use compare_models."
+        )
+    if not has_random_terms_of(small, large):
+        likelihood_scale(model, "A test of a variance", "Fit both models with cov_type='model'.")
+        if asked != "auto" and test != "chi2":
+            raise ValueError(f"test={asked!r} is not valid for a variance, whose 0 is a boundary. Leave test='auto'.")
+        return variance_test(small, large)
+    working = replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts))
+    contrasts: Any = None if evident else linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
+    if test != "wald":
+        out = _compare(
+            inner.fit, model.fit, partial(_problems, small, large), test, scale, largest.fitted.covariance.df
+        )
+        if asked == "auto" and model.fit.random:
+            covariance = replace(model_covariance(model.fit.by_maximum_likelihood), coordinates=working)
+            out["p_value"] = few_groups_p_value(covariance, contrasts, out["statistic"], out["df"])
+        return out
+    covariance = replace(model.fitted.covariance, coordinates=working)
+    statistic, df, p_value = covariance.wald(contrasts, contrasts @ (model.fit.working - found[1]))
+    if df and np.isnan(p_value):
+        _warn_untested(model.fitted, f"model {position}", df, model.fit.estimable.all())
+    return {"df": df, "statistic": statistic, "p_value": p_value}
+
+
 @numerics()
 def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_weight: Any = None) -> pd.DataFrame:
     """Test each of several nested fits against the next, as R's ``anova`` does.
@@ -173,7 +215,8 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
     Parameters
     ----------
     models : list of estimators, Pipelines or searches
-        Two or more models of one family, fitted to the same rows, in any order.
+        Two or more models of one family, fitted to the same rows, in any order. If they differ in
+        their random effects, the test allows for a variance of 0 being a boundary.
     X, y : array-like
         The training data.
     test : {"auto", "chi2", "F", "score", "wald"}, default="auto"
@@ -190,9 +233,11 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
     """
     if not isinstance(models, list | tuple) or len(models) < 2:
         raise ValueError("anova takes a list of two or more fitted models: anova([small, large], X, y).")
-    unwrapped = sorted(enumerate(map(Model.of, models)), key=lambda item: len(item[1].fit.working))
+    unwrapped = sorted(
+        enumerate(map(Model.of, models)), key=lambda item: len(item[1].fit.working) + item[1].fit.family.scale.estimated
+    )
     largest = unwrapped[-1][1]
-    if len({(model.fit.family, model.fitted.reader.roles.random_intercept) for _, model in unwrapped}) > 1:
+    if len({model.fit.family.without_scale() for _, model in unwrapped}) > 1:
         raise ValueError(
             "anova compares the terms of models of one family. Between families the null lies on a boundary: use "
             "dispersion_test, zero_inflation_test or compare_models."
@@ -206,31 +251,15 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
         for _, model in unwrapped
     ):
         raise ValueError("The models were fitted to different rows, or with different weights.")
-    test, scale = _choose_test(largest, test)
-
-    outcomes: list[dict[str, float]] = [{}]
-    for (small, large), ((_, inner), (position, model)) in zip(pairwise(bound), pairwise(unwrapped), strict=True):
-        evident = test != "wald" and _has_columns_of(model, inner)
-        found: Any = None if evident else embedding(small.problem, large.problem)
-        if not evident and found is None:
-            raise ValueError(
-                f"The models are not nested: model {position} lacks columns of a smaller one. Use compare_models."
-            )
-        if test != "wald":
-            problems = partial(_problems, small, large)
-            outcomes.append(_compare(inner.fit, model.fit, problems, test, scale, largest.fitted.covariance.df))
-            continue
-        contrasts = linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
-        working = replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts))
-        covariance = replace(model.fitted.covariance, coordinates=working)
-        statistic, df, p_value = covariance.wald(contrasts, contrasts @ (model.fit.working - found[1]))
-        outcomes.append({"df": df, "statistic": statistic, "p_value": p_value})
-        if df and np.isnan(p_value):
-            _warn_untested(model.fitted, f"model {position}", df, model.fit.estimable.all())
+    positions = [position for position, _ in unwrapped]
+    outcomes = [
+        {},
+        *(_test_pair(*pair, at, largest, test) for pair, at in zip(pairwise(bound), positions[1:], strict=True)),
+    ]
     rows = [
         {"df_residual": model.fit.df_residual, "deviance": model.fit.deviance}
-        | {"loglik": model.fitted.loglik, "aic": model.fitted.aic, **outcome}
+        | {"loglik": model.fitted.comparable_loglik, "aic": model.fitted.aic, **outcome}
         for (_, model), outcome in zip(unwrapped, outcomes, strict=True)
     ]
-    index = pd.Index(np.array([position for position, _ in unwrapped]), name="model")
+    index = pd.Index(np.array(positions), name="model")
     return pd.DataFrame(rows, index, list(rows[-1]), float)

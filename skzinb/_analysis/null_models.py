@@ -13,7 +13,8 @@ import numpy as np
 from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
-from skzinb._families import Family, Layout
+from skzinb._families import MEAN, Family, Layout
+from skzinb._model.random_effects import draw_effects
 from skzinb._report.sampling import Resampler
 from skzinb._solver import Block
 
@@ -42,20 +43,26 @@ class Scheme(ABC):
 
 
 class Parametric(Scheme):
-    """Simulate y from given parameters, with new random intercepts."""
+    """Simulate y from given parameters, with new random effects."""
 
     def __init__(self, family: Family, layout: Layout, block: Block, params: Array, scale: Any = 1.0) -> None:
-        self.family, self.trials, self.groups = family, block.trials, block.groups
+        self.family, self.layout, self.rows, self.params = family, layout, block, params
         self.scale = scale / block.prior_weights
-        eta = [eta[0] for eta in block.predictors(params[None])] + layout.constant_predictors(params)
-        self.eta, self.sd = eta[: len(family.parameters)], params[layout["random"]] if "random" in layout else 0
+        self.eta = [eta[0] for eta in block.predictors(params[None])] + layout.constant_predictors(params)
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
-        mean_part, *rest = self.eta
-        if self.groups is not None:
-            mean_part = mean_part + rng.normal(0, self.sd, (count, self.groups.max() + 1))[:, self.groups]
-        distribution = self.family.distribution([mean_part, *rest], self.scale, self.trials)
-        return {"y": distribution.rvs(size=(count, len(self.eta[0])), random_state=rng).astype(float)}
+        eta, is_new = list(self.eta), np.ones(len(self.layout.random), bool)
+        for part, effects in (
+            draw_effects(self.rows, self.layout, self.params, is_new, rng, count) if is_new.size else {}
+        ).items():
+            eta[part] = eta[part] + effects
+        if is_new.size:
+            # The effects may not take a mean where its link has none.
+            eta[MEAN] = eta[MEAN].clip(
+                *(np.add(self.family.valid_predictors, [self.eta[MEAN].min(), self.eta[MEAN].max()]) / 2)
+            )
+        distribution = self.family.distribution(eta, self.scale, self.rows.trials)
+        return {"y": distribution.rvs(size=(count, self.rows.n_rows), random_state=rng).astype(float)}
 
 
 class Bootstrap(Scheme):

@@ -86,9 +86,9 @@ def refitted(template: Any, X: Any, y: Any, sample_weight: Any = None, groups: A
         return model.fit(X, y, **{name: values for name, values in arguments.items() if values is not None})
 
 
-def for_prediction(template: Any) -> Any:
+def for_prediction(template: Any, *, is_mixed: bool) -> Any:
     """Return a clone that fits any part of a survey, in which a stratum may be left with one unit."""
     estimator = list(_layers(model := clone(template)))[-1][1]
-    if has_survey_design(estimator.cov_type, estimator):
+    if has_survey_design(estimator.cov_type, estimator, is_mixed=is_mixed):
         estimator.survey_options = {**(estimator.survey_options or {}), "lonely_psu": "adjust"}
     return model

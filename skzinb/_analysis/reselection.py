@@ -230,9 +230,6 @@ def _among(origin: Array, rows: Array) -> Array:
 def _fold(model: Model, X: Any, y: Any, split: Split, scheme: Scheme, starter: Starter) -> Fold:
     problem = model.on(rows_of(X, split[0]), rows_of(y, split[0])).problem
     block, seen = scheme.block(model, X, y), model.on(X, y).seen
-    if block.groups is not None:
-        block = replace(block, groups=seen.table.labels(model.fitted.reader.roles.random_intercept or "").codes)
     kept = np.arange(seen.table.n_rows) if seen.keep is None else np.flatnonzero(seen.keep)
     train, test = (_among(np.tile(kept, scheme.copies), rows) for rows in split)
-    test = test if block.groups is None else test[np.argsort(block.groups[test], kind="stable")]
     return Fold(Stacker.of(model, problem, block, train, starter), block.take(test), test)

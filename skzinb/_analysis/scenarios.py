@@ -12,7 +12,7 @@ from skzinb._core.options import suggestion
 from skzinb._features.levels import sort_levels
 from skzinb._features.matching import recode
 from skzinb._features.table import Table
-from skzinb._features.values import Labels
+from skzinb._features.values import Labels, labels_of
 from skzinb._features.vectors import read_frequency
 
 
@@ -31,6 +31,8 @@ class Scenarios:
         if self.table.named and hasattr(first, "feature_names_in_") and model.first_reader is not None:
             needed = model.first_reader.columns_read
             self.names = [name for name in self.names if name in needed]
+        reader = model.fitted.reader
+        self._nesting = [pair for pair in reader.nesting if set(pair) <= reader.only_grouping & set(self.names)]
 
     def levels(self, name: str) -> list[Any]:
         """Return the values that occur in a column, in the order of a model's levels."""
@@ -80,6 +82,8 @@ class Scenarios:
         for name, value in changes.items():
             column = self.table.series(name)
             values = pd.Series(value if np.ndim(value) else [value] * n_rows)
+            for outer in (outer for inner, outer in self._nesting if inner == name and outer not in changes):
+                columns[outer] = self.table.series(outer).array.take(self._rows_with(name, values))
             # A category keeps its dtype, which an encoder in a Pipeline may rely on.
             fits = self.table.kind(name) == "category" and values.isin(column.cat.categories).all()
             columns[name] = values.astype(column.dtype).array if fits else values.array
@@ -87,6 +91,14 @@ class Scenarios:
         columns = {name: columns[name] for name in self.names} or {self.table.names[0]: np.zeros(n_rows)}
         frame = pd.DataFrame(columns, pd.RangeIndex(n_rows), copy=False)
         return frame if self.table.named else frame.to_numpy()
+
+    def _rows_with(self, name: str, values: pd.Series) -> Array:
+        """Return for each value a row of X that has it, where the groups that hold its group can be read."""
+        wanted, rows = labels_of(values), np.full(len(values) + 1, -1)
+        rows[recode(self.table.labels(name), wanted.levels)] = np.arange(self.table.n_rows)
+        if (rows[wanted.codes] < 0).any():
+            raise ValueError(f"X needs a row of each group of {name!r} that is named, to tell which groups hold it.")
+        return rows[wanted.codes]
 
     def settings(self, at: Mapping[Any, Any] | None) -> dict[str, Any]:
         """Check the names of ``at``."""

@@ -30,6 +30,9 @@ SCREENED_ROWS = 60_000
 RESAMPLE_BATCH_CELLS, RESAMPLE_BATCH_COUNT = (2**17, 2**21), 64
 # Past this many columns, a mix of them that lies in one cluster is sought only among those beside a large category.
 BLIND_SPOT_COLUMNS = 400
+# Up to this many coefficients, a mixed model's information includes how its determinant curves in each. Past them that
+# small part is left out, as lme4 always does, since each one costs a pass over the rows.
+DIFFERENCED_COEFFICIENTS = 100
 # A simultaneous band looks at about this many points of a curve, since closer ones move together.
 BAND_POINTS = 200
 
@@ -37,6 +40,8 @@ BAND_POINTS = 200
 
 # A diagonal block of up to this many columns saves less than its bookkeeping costs.
 ARROW_LEVELS = 150
+# One listed pair of random effects costs as much as this many products in a matrix. More pairs take too much memory.
+PRODUCTS_PER_LISTED_PAIR, LISTED_PAIRS = 150, 40_000_000
 # Up to this width, NumPy factorises a large stack twice in less time than a loop over LAPACK takes.
 BATCHED_SOLVE_WIDTH = 16
 # Rows × problems in one NumPy call: enough to share the GIL well, and few enough to stay in cache.

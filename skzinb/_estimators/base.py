@@ -20,12 +20,14 @@ from skzinb._features.containers import is_partitioned
 from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
 from skzinb._model.fingerprint import fingerprint
+from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Roles
 from skzinb._model.scoring import explained_deviance
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings
+from skzinb._report.random_tables import effects_table, variance_tables
 from skzinb._report.summary import Summary
-from skzinb._report.writing import summarise
+from skzinb._report.writing import parameter_table, summarise
 from skzinb._solver import MAX_ITER, Block, fitting
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, _warn
 
@@ -47,6 +49,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     weights: str | None = None
     cluster: str | None = None
     strata: str | None = None
+    random_intercept: str | None = None
     cov_type: str = "model"
     survey_options: dict[str, Any] | None = None
     n_resamples: int = 500
@@ -109,19 +112,43 @@ class LikelihoodRegressor(RegressorMixin, Stored):
         figures |= {"df_": fit.df, "df_residual_": model.df_residual, "n_obs_": fit.observed.n}
         if fit.is_glm and fit.statistics is not None:
             figures |= {"deviance_": fit.deviance, "null_deviance_": fit.statistics.null_deviance}
-        if "random" in layout:
+        if model.has_one_intercept:
             figures["random_sd_"] = fit.params[layout["random"]].item()
         out |= {"converged_": bool(fit.converged), "n_iter_": int(fit.n_iter), "stabilized_": bool(fit.priors)}
         return out | {name: float(figure) for name, figure in figures.items()}
 
+    def _mixed_model(self, attribute: str) -> FittedModel:
+        if not self.__sklearn_is_fitted__() or not (model := self._record).fit.random:
+            raise AttributeError(f"Only a fitted model with random effects, such as (1 | g), has {attribute}.")
+        return model
+
+    @property
+    def random_sds_(self) -> pd.DataFrame:
+        """The ``part``, ``group``, ``term``, ``sd``, ``ci_low`` and ``ci_high`` of each random effect."""
+        return variance_tables(model := self._mixed_model("random_sds_"), parameter_table(model, 0.95, False))[0]
+
+    @property
+    def random_correlations_(self) -> pd.DataFrame:
+        """The ``correlation`` of each ``term`` of a random effect with each ``other_term``, and its interval."""
+        return variance_tables(model := self._mixed_model("random_correlations_"), parameter_table(model, 0.95, False))[
+            1
+        ]
+
+    @property
+    def group_effects_(self) -> pd.DataFrame:
+        """The ``estimate`` of each ``term`` in each ``level`` of each ``group``, with its error and interval."""
+        return effects_table(self._mixed_model("group_effects_"), 0.95)
+
     @property
     def random_effects_(self) -> pd.Series:
-        """Each group's conditional mode."""
-        reader, effects = self._record.reader, self._record.fit.effects
-        if effects is None:
-            raise AttributeError("Only a model with random_intercept has random_effects_.")
-        groups = pd.Index(reader.levels["random_intercept"], name=reader.roles.random_intercept)
-        return pd.Series(effects, groups, name="intercept")
+        """Each group's conditional mode, in a model with a single random intercept."""
+        model = self._mixed_model("random_effects_")
+        if not model.has_one_intercept or model.fit.effects is None:
+            raise AttributeError(
+                "random_effects_ is for a single random intercept. This model's are in group_effects_."
+            )
+        grouping, modes = model.reader.random_terms[0].grouping, model.fit.effects.terms[0].modes
+        return pd.Series(modes[:, 0], pd.Index(grouping.levels, name=grouping.name), name="intercept")
 
     def _report(self, fractional: int) -> None:
         fit = self._record.fit

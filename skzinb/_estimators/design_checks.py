@@ -19,9 +19,9 @@ _LARGE_AVERAGE, _SMALL_COUNT = 100, 10
 _FRACTIONAL_AVERAGE = 2
 
 
-def has_survey_design(cov_type: str, roles: Any) -> bool:
+def has_survey_design(cov_type: str, roles: Any, *, is_mixed: bool) -> bool:
     """Say whether the covariance draws units within strata as a survey does."""
-    has_units = (roles.cluster, getattr(roles, "random_intercept", None)) != (None, None)
+    has_units = is_mixed or roles.cluster is not None
     return cov_type == "survey" or (cov_type == "bootstrap" and has_units and roles.strata is not None)
 
 
@@ -52,10 +52,10 @@ def warn_of_sampling_weights(estimator: Any, source: Source) -> None:
             )
 
 
-def check_variance_options(estimator: Any, family: Family, roles: Roles) -> None:
+def check_variance_options(estimator: Any, family: Family, roles: Roles, *, is_mixed: bool) -> None:
     """Refuse a design column that the covariance would ignore, and the reverse."""
     check_choice("cov_type", cov_type := estimator.cov_type, COV_TYPES)
-    if estimator.survey_options and not has_survey_design(cov_type, roles):
+    if estimator.survey_options and not has_survey_design(cov_type, roles, is_mixed=is_mixed):
         raise ValueError(f"cov_type={cov_type!r} would ignore survey_options. Set it to 'survey'.")
     for role, users in _USES.items():
         if getattr(roles, role) is not None and cov_type not in users:
@@ -72,11 +72,8 @@ def check_variance_options(estimator: Any, family: Family, roles: Roles) -> None
             f"cov_type='quasi' rescales a fixed variance function, and this model ({family.title}) fits its own. Use "
             "cov_type='HC0' to 'HC3'."
         )
-    if roles.random_intercept is not None:
-        if family.scale.estimated:
-            raise ValueError(f"random_intercept needs a count or binomial likelihood, which {family.title} is not.")
-        if cov_type in ("quasi", "HC2", "HC3", "survey"):
-            raise ValueError(
-                f"cov_type={cov_type!r} has no meaning with random_intercept. Use 'model', 'HC0' or 'HC1' (which treat "
-                "a group as the unit), 'cluster' or 'bootstrap'."
-            )
+    if is_mixed and cov_type in ("quasi", "HC2", "HC3", "survey"):
+        raise ValueError(
+            f"cov_type={cov_type!r} has no meaning with random effects. Use 'model', 'HC0' or 'HC1' (which treat a "
+            "group as the unit), 'cluster' or 'bootstrap'."
+        )

@@ -6,10 +6,11 @@ T = TypeVar("T", bound=type)
 
 _SECTIONS = {
     "mean": """mean : str or list of str, optional
-        The mean part: a formula's right-hand side, such as ``"sex + spline(age, by=sex)"``, or a
+        The mean part: a formula's right-hand side, such as ``"sex + s(age) + (1 | school)"``, or a
         list of columns. By default, every column of X that has no other role.""",
     "zero": """zero : str or list of str, optional
-        The zero part, in the same form. By default the same as ``mean``; ``"1"`` is a constant.""",
+        The zero part, in the same form. By default the same as ``mean``, without its offsets and
+        random effects; ``"1"`` is a constant.""",
     "count_family": """family : {"negbin", "poisson"}, default="negbin"
         The distribution of the count part.""",
     "zero_link": """zero_link : {"auto", "logit", "probit", "cloglog"}, default="auto"
@@ -37,7 +38,7 @@ _SECTIONS = {
     strata : str, optional
         The column of the strata within which rows or clusters were sampled.""",
     "random_intercept": """random_intercept : str, optional
-        The column whose groups each get a normal intercept in the mean part.""",
+        A column ``g``, which is short for ``(1 | g)`` in the mean part.""",
     "inference": """cov_type : str, default="model"
         The covariance behind all standard errors, tests and bands: ``"model"``, ``"quasi"``,
         ``"HC0"`` to ``"HC3"``, ``"cluster"``, ``"survey"`` or ``"bootstrap"``.
@@ -68,10 +69,12 @@ _SECTIONS = {
         The same for the zero part.""",
     "deviances": """deviance_, null_deviance_ : float
         The deviance of the model, and of the intercept and offset alone.""",
-    "effects": """random_sd_ : float
-        With ``random_intercept``, the standard deviation of the intercepts.
-    random_effects_ : Series
-        With ``random_intercept``, each group's conditional mode.""",
+    "effects": """random_sds_, random_correlations_ : DataFrame
+        With random effects, their standard deviations and correlations, with 95% intervals.
+    group_effects_ : DataFrame
+        Each level's effects (conditional modes), with standard errors and 95% intervals.
+    random_sd_, random_effects_ : float, Series
+        With a single random intercept, just its standard deviation and its modes.""",
     "fit": """dispersion_ : float
         α in the variance μ + αμ² of a count (0 for the Poisson), and otherwise, or under
         ``cov_type="quasi"``, Pearson's φ.

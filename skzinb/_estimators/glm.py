@@ -37,9 +37,6 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
-    _: KW_ONLY
-    random_intercept: str | None = None
-
     def _family(self) -> Family:
         check_choice("family", self.family, family_names(Count))
         return FAMILIES[self.family]()
@@ -60,6 +57,9 @@ class GLMRegressor(LikelihoodRegressor):
         ``"inverse_squared"`` or ``"sqrt"``. By default the family's canonical link, as in R.
     trials : str, optional
         The column of the binomial's denominators. y is then the number of successes.
+    variance_components : {"reml", "ml"}, default="reml"
+        How a Gaussian model with the identity link estimates the variances of its random effects.
+        All other models use maximum likelihood.
     %(prior)s
     %(handle_unknown)s
     %(splines)s
@@ -79,7 +79,7 @@ class GLMRegressor(LikelihoodRegressor):
     family: str = "gaussian"
     link: str | None = None
     trials: str | None = None
-    random_intercept: str | None = None
+    variance_components: str = "reml"
 
     def _family(self) -> Family:
         if self.family in family_names(Count):
@@ -90,6 +90,4 @@ class GLMRegressor(LikelihoodRegressor):
         check_choice("link", link, LINKS)
         if not kind.support.bounded and self.trials is not None:
             raise ValueError(f"trials is the denominator of family='binomial'; family={self.family!r} has none.")
-        if self.random_intercept is not None and link not in ("logit", "probit", "cloglog"):
-            raise ValueError("random_intercept needs family='binomial' with the logit, probit or cloglog link.")
         return kind(link)

@@ -182,7 +182,11 @@ def _pass(
 ) -> T:
     block = reduce(lambda rows, change: change(rows), changes, reader.block(seen))
     seen.table.cache.clear()
-    return function(block) if whole else LocalRows(block).sum(function)
+    return (
+        function(block)
+        if whole
+        else (LocalRows(block) if block.levels is None else LocalRows.as_built(block)).sum(function)
+    )
 
 
 @dataclass(frozen=True)
@@ -194,8 +198,7 @@ class PartitionedRows(Rows):
     changes: tuple[Callable[[Block], Block], ...] = ()
 
     def _map(self, function: Callable[[Block], T], *, whole: bool) -> list[T]:
-        columns = (name for matrix in self.reader.matrices for name in matrix.variables)
-        return self.partitions.map(partial(_pass, self.reader, self.changes, function, whole), columns)
+        return self.partitions.map(partial(_pass, self.reader, self.changes, function, whole), self.reader.columns_read)
 
     def sum(self, function: Callable[[Block], T]) -> T:
         return reduce(add, self._map(function, whole=False))
@@ -220,8 +223,6 @@ class Partitioned(Source):
     """The rows of a Dask frame."""
 
     def __init__(self, family: Family, roles: Roles, table: Table, X: Any, y: Any, sample_weight: Any) -> None:
-        if roles.random_intercept is not None:
-            raise _needs_memory("random_intercept")
         collections = [X, y] + [sample_weight] * (sample_weight is not None)
         if not all(
             is_partitioned(collection) and collection.npartitions == X.npartitions for collection in collections
@@ -235,6 +236,9 @@ class Partitioned(Source):
             raise ValueError(NO_ROWS)
         n_rows, n, fractional = np.sum(counts, axis=0)
         self.sample, self.fractional = PartitionedSample(table, self.partitions, int(n_rows), n), int(fractional)
+
+    def require_memory(self, purpose: str) -> None:
+        raise _needs_memory(purpose)
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> PartitionedRows:
         name, is_read = self._response, any(self._response in matrix.variables for matrix in reader.matrices)

@@ -35,6 +35,9 @@ class Source(ABC):
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         """Apply a function to the columns that have a role in each piece of X, even one without any weight."""
 
+    def require_memory(self, purpose: str) -> None:  # noqa: B027
+        """Refuse what needs all the rows in memory, if they are not."""
+
     def refuse_missing(self, reader: Reader) -> None:  # noqa: B027
         """Name any missing or infinite value that ``rows`` let through."""
 
@@ -50,7 +53,7 @@ class InMemory(Source):
         self.sample, self.fractional = Sample(self.seen.table, self.seen.frequency), self.seen.fractional
 
     def rows(self, reader: Reader, *, for_fitting: bool = True) -> LocalRows:
-        for matrix in reader.matrices:
+        for matrix in (*reader.matrices, *(term.matrix for term in reader.random_terms)):
             refuse_leak(self._y, self.seen.y, self.seen.table, matrix.variables)
         if not for_fitting:
             return LocalRows.as_built(reader.block(self.seen, checked=False))
@@ -59,7 +62,7 @@ class InMemory(Source):
         block.check = None
         # The bases are in the designs now, and at a million rows their memory matters.
         self.seen.table.cache.clear()
-        return LocalRows(sorted_by_group(block, self.roles))
+        return LocalRows(sorted_by_group(block, reader))
 
     def refuse_missing(self, reader: Reader) -> None:
         reader.new_rows(self.seen.table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,12 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
 from skzinb._estimators.design_checks import check_variance_options, has_survey_design, warn_of_sampling_weights
+from skzinb._estimators.random_checks import check_random_terms, mixed_family, random_effect, written_random_terms
 from skzinb._estimators.sources import Source
 from skzinb._families import Family
+from skzinb._features.expansion import WrittenRandom
 from skzinb._features.model_matrix import ModelMatrix
+from skzinb._features.random_terms import learn_random_terms
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._model.covariance import Covariance, model_covariance
@@ -23,8 +26,9 @@ from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles
 from skzinb._model.survey import Survey, SurveyOptions
 from skzinb._report.bootstrap import bootstrap_covariance
+from skzinb._report.sampling import check_units
 from skzinb._report.sandwich import sandwich_covariance
-from skzinb._solver import NODE_COUNTS, Fit, Problem, Settings
+from skzinb._solver import Fit, Problem, Settings, nodes_for, predictor_unit
 
 
 def _settings(estimator: Any, family: Family) -> Settings:
@@ -39,14 +43,17 @@ def _settings(estimator: Any, family: Family) -> Settings:
             )
         prior = None
     n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
-    return Settings(prior, check_whole("max_iter", estimator.max_iter, 1), n_starts)
+    check_choice("variance_components", method := getattr(estimator, "variance_components", "ml"), ("reml", "ml"))
+    return Settings(
+        prior, check_whole("max_iter", estimator.max_iter, 1), n_starts, family.is_normal and method == "reml"
+    )
 
 
-def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample) -> Reader:
+def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random: list[list[WrittenRandom]]) -> Reader:
     """Learn levels and knots for each of the family's parameters that the estimator has a formula for."""
     options = SplineOptions(estimator.n_knots, estimator.degree, estimator.knots)
     options.check()
-    taken = set(vars(roles).values())
+    taken = {*vars(roles).values(), *(name for terms in random for term in terms for name in term.grouping)}
     free = [name for name in sample.table.names if name not in taken]
     unknown = estimator.handle_unknown
     learn = partial(ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=unknown)
@@ -61,13 +68,18 @@ def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample) -> Read
         unit = float(np.average(weights, weights=frequency))
     in_mean_only = getattr(estimator, "exposure_parts", "both") == "mean"
     exposures = tuple(0 if k and in_mean_only else part.exposure for k, part in enumerate(parts))
-    reader = Reader(roles, tuple(matrices), {}, unit, exposures, family.scale.estimated and not is_survey)
-    return reader.with_levels(sample, "random_intercept")
+    reader = Reader(
+        roles, tuple(matrices), {}, unit, exposures, family.without_scale().scale.estimated and not is_survey
+    )
+    if not any(random):
+        return reader
+    check_random_terms(terms := learn_random_terms(random, sample, options, unknown), family, sample)
+    return reader.with_random_terms(terms, sample.table)
 
 
 def _survey(estimator: Any, source: Source, reader: Reader) -> Survey:
     reader = reader.with_levels(source.sample, "strata")
-    units = source.map(Reader(reader.roles, (), reader.levels).sampling_units)
+    units = source.map(replace(reader, matrices=()).sampling_units)
     return Survey.of(units, reader.levels.get("strata"), reader.roles.strata, SurveyOptions.of(estimator))
 
 
@@ -84,22 +96,30 @@ class Training:
 
     @classmethod
     def of(cls, estimator: Any, source: Source) -> Training:
-        family, roles, settings = source.family, source.roles, _settings(estimator, source.family)
-        check_variance_options(estimator, family, roles)
+        family, roles = source.family, source.roles
+        if is_mixed := any(random := written_random_terms(estimator, family, roles, source.table)):
+            source.require_memory("A random effect")
+            family = mixed_family(family)
+        settings = _settings(estimator, family)
+        check_variance_options(estimator, family, roles, is_mixed=is_mixed)
         warn_of_sampling_weights(estimator, source)
         if roles.exposure is not None and not family.link.is_multiplicative:
             raise ValueError("An exposure multiplies the mean, which needs link='log'. Use offset= otherwise.")
-        reader = _learn(estimator, family, roles, source.sample)
-        if roles.random_intercept is not None and len(reader.levels["random_intercept"]) < 2:
-            raise ValueError(
-                f"random_intercept={roles.random_intercept!r} needs two or more groups, and has one in "
-                f"{source.sample.n_rows} sample(s). Leave it out."
-            )
-        rows, n_nodes = source.rows(reader), 0 if roles.random_intercept is None else NODE_COUNTS[0]
+        reader = _learn(estimator, family, roles, source.sample, random)
+        rows = source.rows(reader)
         if not np.isfinite(known := rows.sum(fingerprint)).all():
             source.refuse_missing(reader)
-        problem = Problem.of(family, rows, [matrix.penalties for matrix in reader.matrices], settings, n_nodes)
-        survey = _survey(estimator, source, reader) if has_survey_design(estimator.cov_type, roles) else None
+        if is_mixed and estimator.cov_type != "model":
+            check_units(rows.local("A random effect").whole)
+        unit = predictor_unit(family, rows)
+        effects = tuple(random_effect(term, source.sample.table, unit) for term in reader.random_terms)
+        penalties = [matrix.penalties for matrix in reader.matrices]
+        problem = Problem.of(family, rows, penalties, settings, effects, nodes_for(family, effects))
+        survey = (
+            _survey(estimator, source, reader)
+            if has_survey_design(estimator.cov_type, roles, is_mixed=is_mixed)
+            else None
+        )
         return cls(estimator, source, reader, problem, known, survey)
 
     def model(self, problem: Problem, fit: Fit) -> FittedModel:

@@ -11,6 +11,7 @@ from sklearn.base import TransformerMixin
 from skzinb._core import Array
 from skzinb._core.threads import numerics
 from skzinb._estimators.stored import Stored, estimator, record_of
+from skzinb._features.formula import refuse_random_terms
 from skzinb._features.model_matrix import FittedFeatures, ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -98,6 +99,8 @@ class SplineFeatures(TransformerMixin, Stored):
         options = SplineOptions(self.n_knots, self.degree, self.knots, self.extrapolation)
         options.check()
         free = [name for name in table.names if name not in passed]
+        cure = "Name their columns in passthrough=, and give the estimator a formula such as '. + (1 | g)'."
+        refuse_random_terms(self.formula, table, cure)
         with numerics():
             matrix = ModelMatrix.learn(self.formula, Sample(table, frequency), options, free, self.handle_unknown)
             # This refuses missing values.

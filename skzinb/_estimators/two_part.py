@@ -26,7 +26,6 @@ class _Mixture(LikelihoodRegressor):
     zero: Any = None
     _: KW_ONLY
     zero_link: str = "auto"
-    random_intercept: str | None = None
     n_starts: int | str = "auto"
 
 
@@ -129,6 +128,7 @@ class HurdleRegressor(LikelihoodRegressor):
     %(row_data)s
     exposure_parts : {"both", "mean"}, default="both"
         The parts that the exposure acts on. With ``"mean"``, the share of zeros does not depend on it.
+    %(random_intercept)s
     %(inference)s
 
     Attributes
@@ -136,6 +136,7 @@ class HurdleRegressor(LikelihoodRegressor):
     %(coefficients)s
     %(zero_coefficients)s
     %(fit)s
+    %(effects)s
     """
 
     zero: Any = None

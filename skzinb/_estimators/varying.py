@@ -15,6 +15,8 @@ from skzinb._core.information import Information
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
 from skzinb._estimators.stored import Coefficients, Stored, estimator, record_of
+from skzinb._families import MEAN
+from skzinb._features.formula import refuse_random_terms
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
@@ -29,7 +31,18 @@ from skzinb._model.varying_reading import VaryingReader, time_bases
 from skzinb._report.blind_spots import blind_spots_of
 from skzinb._report.summary import Summary
 from skzinb._report.writing import summarise
-from skzinb._solver import Aliased, Block, Candidate, Components, Fit, Subjects, best_strength, choose
+from skzinb._solver import (
+    Aliased,
+    Block,
+    Candidate,
+    Components,
+    Effects,
+    Fit,
+    Subjects,
+    TermEffects,
+    best_strength,
+    choose,
+)
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 
@@ -160,6 +173,8 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
         options.check()
         time = table.resolve(self.time, "time column")
         subject = None if self.subject is None else table.resolve(self.subject, "subject column")
+        for formula in (self.linear, self.varying, self.random):
+            refuse_random_terms(formula, table, "Name their groups in subject=, and their terms in random=.")
         learn = partial(ModelMatrix.learn, sample=sample, options=options, handle_unknown=self.handle_unknown)
         varying = learn("1" if self.varying is None else self.varying, free=[])
         free = [name for name in table.names if name not in {time, subject, *varying.variables}]
@@ -219,7 +234,9 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
             known = fingerprint(block := model.reader.new_rows(table, values))
             if self.cov_type == "cluster":
                 model = replace(model, covariance=_with_blind_spots(model, block))
-        fit = replace(model.fit, effects=np.asarray(model.fit.effects)[: len(labels)] @ whitener.T)
+        assert model.fit.effects is not None
+        modes = model.fit.effects.terms[0].modes[: len(labels)] @ whitener.T
+        fit = replace(model.fit, effects=Effects((TermEffects(MEAN, modes),)))
         remember_columns(self, table)
         self._keep(replace(model, fit=fit, fingerprints=(known,), response=response_name(y)))
         self._report(subjects)
@@ -294,7 +311,7 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
         """Each subject's predicted random effects."""
         reader = self._record.reader
         subjects = pd.Index(reader.levels.get("random_intercept", []), name=reader.subject)
-        return pd.DataFrame(self._record.fit.effects, subjects, reader.random.names)
+        return pd.DataFrame(self._record.fit.effects.terms[0].modes, subjects, reader.random.names)
 
     def _report(self, subjects: Subjects) -> None:
         estimated = isinstance(self.variance_components, str) and self.variance_components != "independence"

@@ -122,6 +122,14 @@ class Family(ABC):
         """Return the family that is left when no zero is structural."""
         return self
 
+    def without_scale(self) -> Family:
+        """Return the family whose scale is left to Pearson's residuals, if this one has it as a parameter."""
+        return self
+
+    def dispersion(self, natural: float) -> float:
+        """Return ``dispersion_``, given the natural value of that parameter."""
+        return natural
+
     def dispersion_pair(self) -> tuple[Family, Family]:
         """Return the family's forms without and with overdispersion."""
         raise NotImplementedError
@@ -197,6 +205,16 @@ class Family(ABC):
     def is_quadratic(self) -> bool:
         """Whether the log-likelihood is minus half a sum of squares in the predictor, so that one step fits it."""
         return False
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether it is so at any value of its other parameter, which makes Laplace's approximation exact."""
+        return False
+
+    @property
+    def is_proportional(self) -> bool:
+        """Whether adding to the mean part multiplies E[Y]."""
+        return self.link.is_multiplicative
 
     @property
     def valid_predictors(self) -> tuple[float, float]:

@@ -1,13 +1,10 @@
 """Distributions on 0, 1, 2 and so on, one for each row, with scipy's method names."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from skzinb._core import Array
 
@@ -71,56 +68,3 @@ class Discrete(ABC):
     def interval(self, confidence: float) -> tuple[Array, Array]:
         """Return equal-tailed limits that hold at least this probability."""
         return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
-
-
-class MixedDistribution(Discrete):
-    """A distribution for each row whose first predictor has a normal random effect.
-
-    Parameters
-    ----------
-    given : callable
-        Maps a standard normal value of the effect to the rows' distributions.
-    n_nodes : int
-        Gauss-Hermite nodes.
-    """
-
-    def __init__(self, given: Callable[[Any], Any], n_nodes: int = 81) -> None:
-        nodes, weights = special.roots_hermitenorm(n_nodes)
-        self._given, self._weights = given, weights / weights.sum()
-        self._components = [given(node) for node in nodes]
-
-    def _average(self, value: Callable[[Any], Array]) -> Array:
-        return reduce(np.add, (w * value(given) for w, given in zip(self._weights, self._components, strict=True)))
-
-    @property
-    def structural_zero_probability(self) -> Array:
-        """The probability π that each row is a structural zero."""
-        return self._components[0].structural_zero_probability
-
-    def logpmf(self, k: ArrayLike) -> Array:
-        """Return log P(Y = k)."""
-        logs = np.stack([component.logpmf(k) for component in self._components], axis=-1)
-        return special.logsumexp(logs + np.log(self._weights), axis=-1)
-
-    def cdf(self, k: ArrayLike) -> Array:
-        """Return P(Y ≤ k)."""
-        return self._average(lambda component: component.cdf(k))
-
-    def sf(self, k: ArrayLike) -> Array:
-        """Return P(Y > k)."""
-        return self._average(lambda component: component.sf(k))
-
-    def mean(self) -> Array:
-        """Return E[Y]."""
-        return self._average(lambda component: component.mean())
-
-    def var(self) -> Array:
-        """Return Var[Y]."""
-        mean = self.mean()
-        return self._average(lambda component: component.var() + (component.mean() - mean) ** 2)
-
-    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Array:
-        """Draw counts, each with a random effect of its own."""
-        rng = np.random.default_rng(random_state)
-        effects = rng.standard_normal(self._components[0].mean().shape if size is None else size)
-        return self._given(effects).rvs(size=effects.shape, random_state=rng)

@@ -10,7 +10,7 @@ from scipy import special, stats
 from skzinb._core import Array, cached_property
 from skzinb._families.base import Cells, Derivatives, ExponentialFamily, Predictors
 from skzinb._families.count_kernel import saturated_poisson
-from skzinb._families.links import LINKS
+from skzinb._families.links import LINKS, Jet
 from skzinb._families.parameters import Parameter
 from skzinb._families.special import stirling_remainder
 from skzinb._families.support import FREE, POSITIVE, REAL, RESIDUAL_VARIANCE, SUCCESSES
@@ -108,6 +108,10 @@ class PowerVariance(Linked):
         rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
         return y <= self.support.lowest, rule
 
+    def normaliser(self, precision: Array) -> Jet:
+        """Return what 1 / φ adds to the log-likelihood, with its derivatives in log(1 / φ)."""
+        return np.log(precision / (2 * np.pi)) / 2, np.full(precision.shape, 0.5), np.zeros(precision.shape)
+
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         return -total_weight / 2 * (np.log(2 * np.pi * deviance / total_weight) + 1)
 
@@ -145,6 +149,10 @@ class Gamma(PowerVariance):
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
         return stats.gamma(1 / scale, scale=self.mean(eta) * scale)
+
+    def normaliser(self, precision: Array) -> Jet:
+        (value, slope, _), (remainder, first, second) = super().normaliser(precision), stirling_remainder(precision)
+        return value - remainder, slope - precision * first, -precision * (first + precision * second)
 
     def profiled_loglik(self, deviance: Any, n: float, total_weight: Any, log_weights: float) -> Any:
         remainder = stirling_remainder(np.divide(total_weight, deviance))[0]

@@ -23,6 +23,10 @@ class Hurdle(TwoPart):
         return f"hurdle {self.base.label}"
 
     @property
+    def is_proportional(self) -> bool:
+        return False
+
+    @property
     def _zero_sign(self) -> int:
         # With events arriving at a rate, it is P(Y > 0) whose cloglog is linear in the log exposure.
         return -1 if self.zero_link == "cloglog" else 1

@@ -1,12 +1,12 @@
 """The parameters of a model, and where each one's numbers stand in a vector."""
 
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from skzinb._core import Array, cached_property
+from skzinb._core.random_effects import RandomEffect, runs
 from skzinb._families.links import LINKS, Jet, Link
 
 # The mean is every family's first parameter, and the zero part, where there is one, its second.
@@ -20,6 +20,9 @@ class Coordinate:
 
     It multiplies a symmetric variable, so its working value has a free sign, and 0 is an ordinary stationary point.
     """
+
+    # Whether a working value and its negative are the same model.
+    is_symmetric: ClassVar[bool] = True
 
     def natural(self, working: Array) -> Array:
         return np.abs(working)
@@ -51,6 +54,21 @@ class SinhSquared(Coordinate):
     def predictor(self, working: Array) -> Jet:
         inverse = 1 / np.maximum(self.natural(working), _SMALLEST_DISPERSION)
         return -np.log(inverse), np.copysign(np.sqrt(4 + 4 * inverse), working), -2 * inverse
+
+
+class Logarithm(Coordinate):
+    """A scale, which cannot be 0, by its logarithm."""
+
+    is_symmetric = False
+
+    def natural(self, working: Array) -> Array:
+        return np.exp(working)
+
+    def slope(self, working: Array) -> Array:
+        return np.exp(working)
+
+    def working(self, natural: Any) -> Array:
+        return np.log(natural)
 
 
 @dataclass(frozen=True)
@@ -89,29 +107,27 @@ def count_dispersion(symbol: str) -> Parameter:
     )
 
 
-RANDOM_SD = Parameter(
-    "random",
-    LINKS["identity"],
-    symbol="sd({group})",
-    start=0.6,
-    boundary="The groups do not differ (their variance is 0): leaving out random_intercept gives the same fit.",
-    undetermined="The data do not determine the variance of the random intercept. Leave it out.",
-    coordinate=Coordinate(),
-)
+# The entries of a random term's Λ, on its diagonal and below it.
+RANDOM_SD = Parameter("random", LINKS["identity"], symbol="sd", start=0.6, coordinate=Coordinate())
+_BELOW_DIAGONAL = replace(RANDOM_SD, symbol="cor", start=0.0)
 
 
 @dataclass(frozen=True)
 class Layout:
     """The place of each parameter in a vector: the coefficients of the parts, and then one number for each constant."""
 
+    # The family's.
     parameters: tuple[Parameter, ...]
     # The columns of each part. The parts are the first parameters, and the others are constants.
     widths: tuple[int, ...]
+    # Their parameters are the last constants, which together are called "random".
+    random: tuple[RandomEffect, ...] = ()
 
     @cached_property
     def _slices(self) -> dict[str, slice]:
-        edges = accumulate([*self.widths, *[1] * (len(self.parameters) - len(self.widths))], initial=0)
-        return {parameter.name: slice(*ends) for parameter, ends in zip(self.parameters, pairwise(edges), strict=True)}
+        sizes = [*self.widths, *[1] * (len(self.parameters) - len(self.widths))]
+        out = dict(zip((parameter.name for parameter in self.parameters), runs(sizes), strict=True))
+        return out | ({"random": slice(sum(sizes), self.width)} if self.random else {})
 
     def __getitem__(self, name: str) -> slice:
         return self._slices[name]
@@ -131,7 +147,30 @@ class Layout:
     @cached_property
     def constants(self) -> dict[int, Parameter]:
         """The constants by their position."""
-        return dict(enumerate(self.parameters[len(self.widths) :], self.n_coefficients))
+        entries = (np.equal(*effect.entries) for effect in self.random)
+        random = [RANDOM_SD if is_diagonal else _BELOW_DIAGONAL for diagonal in entries for is_diagonal in diagonal]
+        return dict(enumerate([*self.parameters[len(self.widths) :], *random], self.n_coefficients))
+
+    @cached_property
+    def _family_constants(self) -> list[tuple[int, Parameter]]:
+        return list(enumerate(self.parameters[len(self.widths) :], self.n_coefficients))
+
+    @cached_property
+    def random_spans(self) -> list[tuple[RandomEffect, slice]]:
+        """Each random term with the slice of its parameters."""
+        sizes = [effect.n_parameters for effect in self.random]
+        return list(zip(self.random, runs(sizes, self.width - sum(sizes)), strict=True))
+
+    @cached_property
+    def mirrored(self) -> list[Array]:
+        """The sets of constants whose working values can change sign together, so that all are stationary at 0.
+
+        Each is a dispersion, or a column of a Λ from its diagonal down.
+        """
+        out = [np.array([at]) for at, parameter in self._family_constants if parameter.coordinate.is_symmetric]
+        for effect, span in self.random_spans:
+            out += [span.start + np.flatnonzero(effect.entries[1] == column) for column in range(effect.width)]
+        return out
 
     @cached_property
     def n_coefficients(self) -> int:
@@ -156,15 +195,24 @@ class Layout:
         out = working.copy()
         for at, parameter in self.constants.items():
             out[..., at] = parameter.coordinate.natural(working[..., at])
+        for effect, span in self.random_spans:
+            out[..., span] = effect.natural(working[..., span])
         return out
 
     def natural_slopes(self, working: Array) -> Array:
-        """Return the derivatives of ``natural``."""
+        """Return the derivatives of ``natural``, but 1 for the random terms, whose parameters mix."""
         out = np.ones(working.shape)
-        for at, parameter in self.constants.items():
+        for at, parameter in self._family_constants:
             out[..., at] = parameter.coordinate.slope(working[..., at])
         return out
 
+    def jacobian(self, working: Array) -> Array:
+        """Return all the derivatives of ``natural``, with a column for each working parameter."""
+        out = self.natural_slopes(working)[..., None] * np.eye(self.width)
+        for effect, span in self.random_spans:
+            out[..., span, span] = effect.jacobian(working[..., span])
+        return out
+
     def constant_predictors(self, natural: Array) -> list[Array]:
-        """Return the predictor of each constant as a column, from parameters on their natural scale."""
-        return [parameter.link.forward(natural[..., at, None]) for at, parameter in self.constants.items()]
+        """Return the predictor of each of the family's constants as a column, given the natural parameters."""
+        return [parameter.link.forward(natural[..., at, None]) for at, parameter in self._family_constants]

@@ -23,6 +23,10 @@ class Truncated(Wrapper):
     def label(self) -> str:  # type: ignore[override]
         return f"zero-truncated {self.base.label}"
 
+    @property
+    def is_proportional(self) -> bool:
+        return False
+
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         return replace(self.base.parameters[0], quantity="mean {} (count part)"), *self.base.parameters[1:]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, product
 from typing import NamedTuple
 
-from skzinb._features.expressions import hide_quoted, identity, parse, restore, tidied
+from skzinb._features.expressions import column_name, function_name, hide_quoted, identity, parse, restore, tidied
 from skzinb._features.limits import MAX_NESTING, MAX_WIDTH
 
 # Terms that are subtracted later, or that a product repeats, may take an expansion this far past the limit.
@@ -22,6 +22,17 @@ class Written(NamedTuple):
 
 # Each term is a tuple of factors; the intercept has none.
 Terms = tuple[tuple[Written, ...], ...]
+
+
+class WrittenRandom(NamedTuple):
+    """One of lme4's terms, such as ``(1 + x | g)``. With ``||`` its effects are independent."""
+
+    terms: Terms
+    # The columns whose combinations are its levels.
+    grouping: tuple[str, ...]
+    is_correlated: bool = True
+
+
 # Terms by the set of their factors, in which order does not count.
 _Sum = dict[frozenset[Written], tuple[Written, ...]]
 
@@ -65,8 +76,17 @@ _OPERATORS = (
 )
 
 
+def _grouping_column(factor: Written) -> str:
+    node = factor.node
+    if isinstance(node, ast.Call) and function_name(node) == "C" and len(node.args) == 1:
+        node = node.args[0]
+    if (name := column_name(node)) is None:
+        raise ValueError(f"The groups of a random effect are a column of X, which {factor.text} is not. Add it to X.")
+    return name
+
+
 class Expansion:
-    """The ``terms`` of a formula in which ``.`` stands for the ``free`` columns, and the factors that it subtracts."""
+    """The ``terms`` and ``random`` terms of a formula in which ``.`` stands for the ``free`` columns."""
 
     def __init__(self, formula: str, free: Sequence[str]) -> None:
         # It is a tenth of our import time, and a model of all the columns never needs it.
@@ -77,6 +97,7 @@ class Expansion:
         self._formula, self._free, self._intercept = formula, free, True
         self._factors: dict[str, Written] = {}
         self.subtracted: list[Written] = []
+        self.random: list[WrittenRandom] = []
         self._tokens: list[tuple[str, str]] = []
         try:
             for token in tokenize(masked):
@@ -88,7 +109,10 @@ class Expansion:
         self._tokens = [("end", ""), *reversed(self._tokens)]
         terms = self._sum(0, adding=True) if len(self._tokens) > 1 else {}
         self._expect("end")
-        self.terms: Terms = (*[()] * self._intercept, *sorted(terms.values(), key=len))
+        self.terms = self._ordered(terms)
+
+    def _ordered(self, terms: _Sum) -> Terms:
+        return *[()] * self._intercept, *sorted(terms.values(), key=len)
 
     def _unreadable(self, reason: str) -> ValueError:
         return ValueError(
@@ -131,7 +155,9 @@ class Expansion:
             out = self._operand(level + 1, depth, adding=adding)
             while symbol := self._take(*_OPERATORS[level]):
                 if not (out and (right := self._operand(level + 1, depth, adding=adding))):
-                    raise self._unreadable(f"{symbol!r} needs a term on each side, and 0 or 1 is none.")
+                    raise self._unreadable(
+                        f"{symbol!r} needs a term on each side, and 0, 1 or a random effect is none."
+                    )
                 out = _OPERATORS[level][symbol](out, right)
             return out
         out = base = self._atom(depth, adding=adding)
@@ -143,8 +169,35 @@ class Expansion:
                     break
         return out
 
+    def _bracket_has_bar(self) -> bool:
+        depth = 0
+        for kind, _ in reversed(self._tokens):
+            depth += (kind == "(") - (kind == ")")
+            if depth < 0 or (kind == "|" and not depth):
+                return depth == 0
+        return False
+
+    def _random_term(self, depth: int, *, adding: bool) -> _Sum:
+        """Read the rest of a bracket such as ``(1 + x | a/b)``, which adds no fixed term."""
+        if depth or not adding:
+            raise self._unreadable("A random effect is added as a term of its own, as in x + (1 | g).")
+        outside, self._intercept = self._intercept, True
+        terms = self._ordered(self._sum(depth + 1, adding=True))
+        self._expect("|")
+        is_correlated, groupings = not self._take("|"), self._sum(depth + 1, adding=True)
+        self._expect(")")
+        if not (terms and groupings):
+            raise self._unreadable("A random effect has terms before its bar and a column after it, as in (1 | g).")
+        self.random += [
+            WrittenRandom(terms, tuple(map(_grouping_column, g)), is_correlated) for g in groupings.values()
+        ]
+        self._intercept = outside
+        return {}
+
     def _atom(self, depth: int, *, adding: bool) -> _Sum:
         if self._take("("):
+            if self._bracket_has_bar():
+                return self._random_term(depth, adding=adding)
             out = self._sum(depth + 1, adding=adding)
             self._expect(")")
             return out

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from skzinb._features.expansion import Expansion, Terms, Written
+from skzinb._features.expansion import Expansion, Terms, Written, WrittenRandom
 from skzinb._features.expressions import NAME, columns_in, function_name
 from skzinb._features.table import Table
 
@@ -14,7 +14,7 @@ _expand = lru_cache(maxsize=512)(Expansion)
 
 
 def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
-    """Return the terms of a formula, of a list of columns or, for None, of the ``free`` columns."""
+    """Return the fixed terms of a formula, of a list of columns or, for None, of the ``free`` columns."""
     if isinstance(formula, str):
         if formula in table.names and not formula.isdigit():
             return read_terms([formula], table, free)
@@ -28,6 +28,20 @@ def read_terms(formula: Any, table: Table, free: Sequence[str]) -> Terms:
     if formula is not None and not hasattr(formula, "__iter__"):
         raise ValueError(f"Give a formula such as 'x + spline(age)' or a list of columns, not {formula!r}.")
     return listed_terms(tuple(free if formula is None else dict.fromkeys(table.resolve(column) for column in formula)))
+
+
+def read_random_terms(formula: Any, table: Table) -> list[WrittenRandom]:
+    """Return a formula's random terms."""
+    if not (isinstance(formula, str) and "|" in formula) or formula in table.names:
+        return []
+    _check_spelling(formula, table.names if table.named else ())
+    return _expand(formula, table.names if "." in formula else ()).random
+
+
+def refuse_random_terms(formula: Any, table: Table, cure: str) -> None:
+    """Refuse a formula with random terms where they have no meaning."""
+    if read_random_terms(formula, table):
+        raise ValueError(f"The formula {formula!r} cannot have random effects here. {cure}")
 
 
 def split_offsets(terms: Terms) -> tuple[Terms, tuple[ast.expr, ...]]:
@@ -72,15 +86,23 @@ def _skeleton(formula: str) -> str:
 @lru_cache(maxsize=64)
 def _check_spelling(formula: str, names: tuple[str, ...]) -> None:
     text = _skeleton(formula)
-    if found := re.search(r"\([^()|]*\|+([^()]*)\)", text):
-        raise ValueError(
-            f"A formula has no random effects such as {found[0]}. Pass random_intercept={found[1].strip()!r} to the "
-            "estimator instead."
-        )
-    if "|" in text or "~" in text.strip()[1:]:
-        mean, _, zero = formula.split("~")[-1].partition("|")
+    outside, depth = "", 0
+    for character in text:
+        depth += (character == "(") - (character == ")")
+        outside += character * (depth <= 0)
+    if "|" in outside or "~" in text.strip()[1:]:
+        right = formula.split("~")[-1]
+        bars = [
+            bar.start()
+            for bar in re.finditer(r"\|", right)
+            if right.count("(", 0, bar.start()) <= right.count(")", 0, bar.start())
+        ]
+        mean, zero = (right[: bars[0]], right[bars[0] + 1 :]) if bars else (right, "")
         ours = f"mean={mean.strip()!r}" + (f", zero={zero.strip()!r}" if zero else "")
-        raise ValueError(f"A formula is one right-hand side, without ~ or |. Write {ours}, and pass y to fit(X, y).")
+        raise ValueError(
+            f"A formula is one right-hand side, without ~ or |. Write {ours}, and pass y to fit(X, y)."
+            + " A random effect stands in brackets, as in x + (1 | g)." * bool(zero)
+        )
     if found := re.search(r"([\w.]*\w)\s*(?:\^|\*\*)\s*(\d+)", text):
         raise ValueError(
             f"In a formula {found[0]} crosses {found[1]} with itself, which changes nothing. For a power, write "

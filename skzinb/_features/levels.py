@@ -45,23 +45,29 @@ def check_levels(name: str, levels: list[Any], n_rows: float, *, kind: str, decl
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"{column} has {len(levels)} levels, and the limit is {MAX_LEVELS}. Merge the rare ones, or use it as "
-            "random_intercept or cluster."
+            f"cluster= or in a random effect, (1 | {name})."
         )
-    spellings = defaultdict(list)
-    for level, stripped in zip(levels, text, strict=True):
-        spellings[" ".join(stripped.casefold().split())].append(level)
-    if twins := [same for same in spellings.values() if len(same) > 1]:
-        _warn(
-            f"{column} has levels that differ only by case or spaces: {listing(twins[0])}. They are fitted as "
-            "different levels; if they are the same, clean the column with .str.strip().str.lower().",
-            DataWarning,
-        )
+    spellings = warn_of_twins(name, levels)
     if kind == "text" and not declared and (marks := [same[0] for t, same in spellings.items() if t in _MISSING_MARKS]):
         _warn(
             f"{column} has the level {listing(marks)}, which looks like a missing value and is fitted as a level. "
             f"Drop those rows, or write {spelling} to keep it.",
             DataWarning,
         )
+
+
+def warn_of_twins(name: str, levels: list[Any]) -> dict[str, list[Any]]:
+    """Question levels that differ only in how they were typed, and return the levels by their plain spelling."""
+    spellings = defaultdict(list)
+    for level in levels:
+        spellings[" ".join(str(level).casefold().split())].append(level)
+    if twins := [same for same in spellings.values() if len(same) > 1]:
+        _warn(
+            f"Column {name!r} has levels that differ only by case or spaces: {listing(twins[0])}. They are fitted as "
+            "different levels; if they are the same, clean the column with .str.strip().str.lower().",
+            DataWarning,
+        )
+    return spellings
 
 
 def _check_numbers_as_text(column: str, text: list[str], keep: str) -> None:

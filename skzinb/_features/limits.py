@@ -2,6 +2,8 @@
 
 MAX_WIDTH = 5_000
 MAX_LEVELS = 3_000
+# The columns of all the random terms. Each pair of them costs a pass over the rows.
+MAX_RANDOM_COLUMNS = 30
 MAX_KNOTS = 200
 MAX_DEGREE = 10
 # Brackets in a formula, and operations in one expression, that stand inside one another.

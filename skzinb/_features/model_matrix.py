@@ -150,7 +150,11 @@ class ModelMatrix(WithoutCaches):
         check_choice("handle_unknown", handle_unknown, ("error", "average"))
         if formula is None and sample.table.holds_only_numbers:
             return _of_numbers(tuple(free))
-        written = read_terms(formula, sample.table, free)
+        return cls.of_terms(read_terms(formula, sample.table, free), sample, options, handle_unknown)
+
+    @classmethod
+    def of_terms(cls, written: Terms, sample: Sample, options: SplineOptions, handle_unknown: str) -> ModelMatrix:
+        """Learn the levels and knots of some terms."""
         _check_width(len(written), "The model")
         learner = FactorLearner(sample, options, [factor for term in written for factor in term], handle_unknown)
         written, offsets = split_offsets(written)

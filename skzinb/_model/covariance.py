@@ -8,9 +8,9 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.information import Information
+from skzinb._core.information import DenseInformation, Information
 from skzinb._model.survey import Survey
-from skzinb._solver import Coordinates, Fit
+from skzinb._solver import Coordinates, Fit, VarianceUncertainty
 from skzinb.exceptions import BoundaryWarning, _warn
 
 # scipy's t distribution is the normal one long before this many degrees of freedom, and fails at infinity.
@@ -54,6 +54,12 @@ class Covariance:
     # A form in the working parameters, positive for the combinations that rest too much on a single sampling unit.
     blind: Array | None = None
     survey: Survey | None = None
+    # In a mixed model it gives each combination degrees of freedom of its own, in place of ``df``.
+    uncertainty: VarianceUncertainty | None = None
+
+    @property
+    def uses_t(self) -> bool:
+        return self.uncertainty is not None or bool(np.isfinite(self.df))
 
     @property
     def gaps(self) -> list[str]:
@@ -93,12 +99,44 @@ class Covariance:
         errors = np.sqrt(design.row_forms(self.inner.dense()[block]).clip(min=0))
         return errors if self.blind is None else np.where(design.row_forms(self.blind[block]) > 0, np.nan, errors)
 
-    def critical(self, level: float) -> Any:
-        """Return the multiplier of a two-sided interval."""
-        return critical_value(self.df, level)
+    def joint_errors(self, rows: Array, added: Array) -> tuple[Array, Any]:
+        """Return the errors of combinations of the working parameters with an added variance, and their df."""
+        variances = self.inner.form(rows) + added
+        unseen = False if self.blind is None else np.vecdot(rows @ self.blind, rows) > 0
+        return np.where(unseen, np.nan, np.sqrt(variances.clip(min=0))), self._df(rows, variances)
+
+    def _inverse_df(self, rows: Array, variances: Array, n_hypotheses: int = 1) -> Array:
+        """Return Satterthwaite's 1 / df for some working combinations, and that with an allowance for bias."""
+        assert self.uncertainty is not None
+        rows, variances = rows[:, : len(self.uncertainty.bias)], np.where(variances > 0, variances, np.inf)
+        forms = *self.uncertainty.forms, self.uncertainty.bias
+        *changes, bias = (np.vecdot(rows @ form, rows) / variances for form in forms)
+        # This moves the critical value at the 5% level as far as a variance that much larger would.
+        allowance = 2 * bias.clip(min=0) / (special.chdtri(n_hypotheses, 0.05) - n_hypotheses + 2)
+        return np.nan_to_num(np.sum(np.square(changes), axis=0) / 2 + allowance * [[0], [1]]).clip(1 / _NORMAL_DF, 1)
+
+    def _df(self, rows: Array, variances: Array) -> Any:
+        return self.df if self.uncertainty is None else 1 / self._inverse_df(rows, variances)[1]
+
+    def reference_df(self, contrasts: Array | None = None) -> Any:
+        """Return the degrees of freedom of the combinations' t distributions, by default of the parameters'."""
+        if self.uncertainty is None:
+            return self.df
+        rows = self.coordinates.to_working(np.eye(len(self.coordinates.all_sizes)) if contrasts is None else contrasts)
+        return self._df(rows, self.inner.form(rows))
+
+    def joint_df(self, contrasts: Array) -> Array:
+        """Return the denominator's df in a test of several contrasts, without and with the allowance for bias."""
+        rows = self.coordinates.to_working(contrasts)
+        rows = (rows / np.sqrt(variances := self.inner.form(rows))[:, None])[variances > 0]
+        if self.uncertainty is None or not len(rows):
+            return np.full(2, min(self.df, _NORMAL_DF))
+        values, vectors = np.linalg.eigh(rows @ self.inner.times(rows.T))
+        rows = (vectors / np.sqrt(values)).T[values > 1e-13] @ rows
+        return 1 / self._inverse_df(rows, np.ones(len(rows)), len(rows)).mean(axis=1)
 
     def wald(self, contrasts: Array, differences: Array) -> tuple[float, int, float]:
-        """Return the χ² (or with finite ``df`` the F) statistic, its degrees of freedom and p-value."""
+        """Return the χ² (or where t is used, the F) statistic, its degrees of freedom and p-value."""
         errors = self.std_errors(contrasts)
         if not (len(errors) and np.isfinite(errors).all() and errors.all()):
             return np.nan, len(errors), np.nan
@@ -114,14 +152,17 @@ class Covariance:
         if values[-rank] < 1e-13 or self.df <= 0 or unseen[-1] > 1e-9 * np.abs(unseen).max():
             return np.nan, rank, np.nan
         statistic = float(((differences / errors @ vectors[:, -rank:]) ** 2 / values[-rank:]).sum())
-        if np.isinf(self.df):
+        if not self.uses_t:
             return statistic, rank, float(special.chdtrc(rank, statistic))
-        return statistic / rank, rank, float(special.fdtrc(rank, self.df, statistic / rank))
+        return statistic / rank, rank, float(special.fdtrc(rank, self.joint_df(contrasts)[1], statistic / rank))
 
 
 def on_natural_scale(fit: Fit, working: Information) -> Information:
     """Turn a covariance of the working parameters around the reference fit into ``Covariance.inner``."""
     working = fit.widened(working)
+    if fit.random:
+        jacobian = fit.working_layout.jacobian(fit.working)
+        return DenseInformation(jacobian @ working.times(jacobian.mT))
     return working.rescaled(fit.natural_slopes) if fit.layout.constants else working
 
 
@@ -131,5 +172,6 @@ def model_covariance(fit: Fit, kind: str = "model") -> Covariance:
     if kind == "quasi":
         scale, df = fit.pearson_scale, fit.df_residual
         description = f"quasi-likelihood, dispersion {np.mean(scale):.4g}"
+    uncertainty = None if fit.effects is None else fit.effects.uncertainty
     working = fit.bread.scaled(scale).plus(None if fit.smoothing is None else fit.smoothing.covariance)
-    return Covariance(on_natural_scale(fit, working), fit.coordinates, kind, df, description)
+    return Covariance(on_natural_scale(fit, working), fit.coordinates, kind, df, description, uncertainty=uncertainty)

@@ -16,7 +16,8 @@ def scattered(codes: Array) -> Array:
 def fingerprint(block: Block) -> Array:
     """Return sums that tell these rows from others, in any order, and reveal none of them."""
     y = block.y[0]
-    labels = [codes for codes in (block.groups, block.clusters, block.strata) if codes is not None]
+    labels = [] if block.levels is None else list(block.levels)
+    labels += [codes for codes in (block.clusters, block.strata) if codes is not None]
     probes = np.ones((2 + len(labels), len(y)))
     np.divide(y, 1 + np.abs(y), out=probes[1])
     for probe, codes in zip(probes[2:], labels, strict=True):

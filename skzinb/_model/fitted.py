@@ -13,9 +13,8 @@ from skzinb._core import Array, WithoutCaches, cached_property
 from skzinb._core.information import DenseInformation
 from skzinb._core.information.assembly import shifted
 from skzinb._core.terms import Term
-from skzinb._families import Layout
-from skzinb._features.model_matrix import ModelMatrix
-from skzinb._features.sample import Sample
+from skzinb._families import MEAN, Layout
+from skzinb._features.model_matrix import INTERCEPT, ModelMatrix
 from skzinb._features.table import Table
 from skzinb._model.covariance import Covariance, on_natural_scale
 from skzinb._model.fingerprint import fingerprint, same_fingerprint
@@ -30,8 +29,12 @@ def parameter_labels(layout: Layout, reader: Reader) -> tuple[list[str], list[st
     """Return the part and the name of each parameter. Tables list the constants under "dispersion"."""
     parts = zip(layout.parts, reader.matrices, strict=True)
     rows = [(part.name, name) for part, matrix in parts for name in matrix.names]
-    group = reader.roles.random_intercept
-    rows += [("dispersion", constant.symbol.format(group=group)) for constant in layout.constants.values()]
+    rows += [("dispersion", constant.symbol) for constant in layout.parameters[len(layout.parts) :]]
+    for effect, term in zip(layout.random, reader.random_terms, strict=True):
+        where, names = f"{layout.parts[term.part].name}: " * bool(term.part), term.names
+        for j, a in zip(*effect.entries, strict=True):
+            columns = "" if names == [INTERCEPT] else ", ".join(dict.fromkeys([names[a], names[j]])) + " | "
+            rows.append(("dispersion", f"{'sd' if j == a else 'cor'}({where}{columns}{term.grouping.name})"))
     return [part for part, _ in rows], [name for _, name in rows]
 
 
@@ -57,8 +60,15 @@ class FittedModel(WithoutCaches):
 
     @property
     def title(self) -> str:
-        group = self.reader.roles.random_intercept
-        return self.fit.family.title + ("" if group is None else f", random intercept by {group}")
+        if not (terms := self.reader.random_terms):
+            return self.fit.family.title
+        groups = ", ".join(dict.fromkeys(term.grouping.name for term in terms))
+        return f"{self.fit.family.title}, random {'intercept' if self.has_one_intercept else 'effects'} by {groups}"
+
+    @property
+    def has_one_intercept(self) -> bool:
+        """Whether the random effects are just what ``random_intercept`` gives."""
+        return [(term.part, term.names) for term in self.reader.random_terms] == [(MEAN, [INTERCEPT])]
 
     @cached_property
     def labels(self) -> tuple[list[str], list[str]]:
@@ -74,7 +84,7 @@ class FittedModel(WithoutCaches):
 
     @property
     def estimates(self) -> Array:
-        return np.where(self.fit.estimable | self.fit.at_zero, self.fit.params, np.nan)
+        return np.where((self.fit.estimable | self.fit.at_zero) & ~self.fit.undefined, self.fit.params, np.nan)
 
     @property
     def std_errors(self) -> Array:
@@ -96,6 +106,11 @@ class FittedModel(WithoutCaches):
         return self.fit.loglik if self.has_likelihood else self.fit.loglik * np.nan
 
     @property
+    def comparable_loglik(self) -> Any:
+        """The log-likelihood that compares with other models', which REML's does not."""
+        return self.loglik if self.fit.unrestricted is None else self.fit.unrestricted.loglik
+
+    @property
     def df_residual(self) -> Any:
         """The degrees of freedom of the clusters or the survey if there are any, and otherwise those of the rows."""
         return self.covariance.df if self.covariance.kind in ("cluster", "survey") else self.fit.df_residual
@@ -112,12 +127,16 @@ class FittedModel(WithoutCaches):
                 return np.nan
             effects = np.linalg.pinv(model, hermitian=True) * design.dense() / sizes
             df = df + effects.sum() - np.linalg.matrix_rank(model, hermitian=True)
-        return -2 * self.loglik + 2 * df
+        return -2 * self.comparable_loglik + 2 * df
 
     @property
     def bic(self) -> Any:
         fit = self.fit
-        return np.nan if self.covariance.kind == "survey" else -2 * self.loglik + np.log(fit.observed.n) * fit.df
+        return (
+            np.nan
+            if self.covariance.kind == "survey"
+            else -2 * self.comparable_loglik + np.log(fit.observed.n) * fit.df
+        )
 
     def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
         """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.
@@ -187,10 +206,12 @@ class FittedModel(WithoutCaches):
         return mean_deviance(block, partial(self.row_wise, block)).item()
 
     def mean_loglik(self, seen: Observations) -> float:
-        """Return the log-likelihood for each unit of weight. The rows of a group count together, as a new group's."""
-        reader = self.reader.with_levels(Sample(seen.table), "random_intercept")
-        block = reader.block(seen, checked=False)
-        return mean_loglik(self.fit, block, partial(self.row_wise, block)).item()
+        """Return the log-likelihood for each unit of weight. The rows of a group count together."""
+        block, fit = self.reader.block(seen, checked=False), self.fit
+        if fit.effects is not None and (fit.effects.inverse is None or self.is_training(block)):
+            # The effects were estimated from these rows, which must not count twice.
+            fit = replace(fit, effects=None)
+        return mean_loglik(fit, block, partial(self.row_wise, block)).item()
 
     def under_names(self, matrices: tuple[ModelMatrix, ...]) -> FittedModel:
         """Return the model with other matrices of the same columns, whose names and terms it then reports."""

@@ -81,6 +81,16 @@ def valid_predictors(fit: Fit) -> tuple[float, float]:
     return low, high
 
 
+def limits_with_effects(fit: Fit) -> tuple[float, float]:
+    """Return where random effects may take the mean part: halfway from its extremes in training to any limits."""
+    low, high = valid_predictors(fit)
+    if fit.effects is not None and fit.effects.extremes is not None:
+        extremes = fit.effects.extremes
+    else:
+        extremes = np.zeros(2) if fit.statistics is None else fit.statistics.ranges[..., MEAN, :]
+    return (low + max(extremes.min(), low)) / 2, (high + min(extremes.max(), high)) / 2
+
+
 def mean_limits(fit: Fit, predictors: Array) -> Array:
     """Return the lower and upper means of intervals in the predictor, which are cut off where its range ends."""
     low, high = valid_predictors(fit)

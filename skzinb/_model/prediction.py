@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,13 @@ from skzinb._core import Array, thresholds
 from skzinb._core.design import Design
 from skzinb._core.threads import row_slices
 from skzinb._families import MEAN
-from skzinb._families.discrete import MixedDistribution, log_probability
+from skzinb._families.discrete import log_probability
+from skzinb._families.mixed_distribution import MixedDistribution, averaged_zero_part
 from skzinb._families.support import COUNTS, REAL
-from skzinb._model.covariance import Covariance
-from skzinb._model.holding import held_predictors, mean_limits, valid_predictors
-from skzinb._solver import Block, Fit
+from skzinb._model.covariance import Covariance, critical_value
+from skzinb._model.holding import held_predictors, limits_with_effects, mean_limits, valid_predictors
+from skzinb._model.random_effects import draw_effects, effect_gradients, known_effects, loadings, spreads
+from skzinb._solver import Block, Fit, effect_draws
 
 _TINY = np.finfo(float).tiny
 
@@ -34,56 +38,77 @@ class Prediction:
     # The rows that the data do not determine, and those among them that rest on a diverging coefficient.
     doubtful: Array
     at_limit: Array
-    # The rows whose random intercept is averaged over.
-    new_group: Array
+    # For each random term, the rows in which its effects are averaged over. Shape (terms, rows).
+    is_new: Array
 
     @classmethod
     def of(cls, fit: Fit, block: Block, params: Array | None = None) -> Prediction:
         """Predict with the fitted parameters, or with others such as a resample's."""
         params = fit.params if params is None else params
         eta, doubtful, at_limit = held_predictors(fit, block, np.atleast_2d(params))
-        new_group = np.full(block.n_rows, "random" in fit.layout)
-        if fit.effects is not None and block.groups is not None:
-            effects, known = fit.effects[block.groups], block.groups >= 0
-            eta[MEAN] += known * (effects if block.random is None else np.vecdot(block.random.T, effects))
-            new_group &= ~known
+        is_new = np.full((len(fit.random), block.n_rows), block.levels is not None)
+        if fit.effects is not None and block.levels is not None:
+            for part, values in known_effects(block, fit.effects):
+                eta[part] += values
+            is_new &= block.levels < 0
+            eta[MEAN] = eta[MEAN].clip(*limits_with_effects(fit))
         eta = eta if params.ndim > 1 else [stack[0] for stack in eta]
-        return cls(fit, block, eta, params, doubtful, at_limit, new_group)
+        return cls(fit, block, eta, params, doubtful, at_limit, is_new)
 
     @property
     def predictors(self) -> list[Array]:
         """The predictor of each of the family's parameters."""
-        return [*self.eta, *self.fit.layout.constant_predictors(self.params)][: len(self.fit.family.parameters)]
+        return [*self.eta, *self.fit.layout.constant_predictors(self.params)]
 
     @property
-    def _spread(self) -> Any:
-        """The standard deviation of each row's unknown random intercept, or None if there is none."""
-        return self.params[..., self.fit.layout["random"]] * self.new_group if self.new_group.any() else None
-
-    def _shifted(self, shift: Any) -> list[Array]:
-        return [self.eta[MEAN] + shift, *self.predictors[1:]]
+    def _spreads(self) -> dict[int, Array]:
+        return spreads(self.block, self.fit.layout, self.params, self.is_new) if self.is_new.any() else {}
 
     def mean(self) -> Array:
         """Return E[Y]."""
-        family, spread = self.fit.family, self._spread
-        if spread is not None and not family.link.is_multiplicative:
-            return self.distribution().mean()
-        mean = family.mean(self.predictors if spread is None else self._shifted(spread**2 / 2), self.block.trials)
+        family, eta, unknown = self.fit.family, self.predictors, self._spreads
+        if MEAN in unknown and not (family.is_normal or (family.is_proportional and not family.support.bounded)):
+            mean = self._mixed(unknown).mean()
+        else:
+            eta = averaged_zero_part(family, eta, unknown)
+            eta[MEAN] = eta[MEAN] + unknown[MEAN] ** 2 / 2 if MEAN in unknown and family.is_proportional else eta[MEAN]
+            mean = family.mean(eta, self.block.trials)
         return np.maximum(mean, _TINY) if family.support is COUNTS else mean
 
     def zero_probability(self) -> Array:
         """Return P(Y = 0)."""
         return self.distribution().pmf(0)
 
-    def _given(self, shift: Any) -> Any:
+    @property
+    def _scale(self) -> Any:
         scale = self.fit.scale if np.ndim(self.fit.scale) == 0 else self.fit.scale[:, None]
-        scale = scale if self.block.precision is None else scale / self.block.precision
-        return self.fit.family.distribution(self._shifted(shift), scale, self.block.trials)
+        return scale if self.block.precision is None else scale / self.block.precision
+
+    def _mixed(self, unknown: dict[int, Array]) -> MixedDistribution:
+        fit, block = self.fit, self.block
+        limits = limits_with_effects(fit) if fit.random else (-np.inf, np.inf)
+        draw = partial(draw_effects, block, fit.layout, self.params, self.is_new)
+        return MixedDistribution(fit.family, self.predictors, unknown, self._scale, block.trials, limits, draw)
 
     def distribution(self) -> Any:
         """Return the distribution of each row's y."""
-        spread = self._spread
-        return self._given(0) if spread is None else MixedDistribution(lambda node: self._given(node * spread))
+        if unknown := self._spreads:
+            return self._mixed(unknown)
+        return self.fit.family.distribution(self.predictors, self._scale, self.block.trials)
+
+    def given_y(self, rng: np.random.Generator) -> Iterator[Prediction]:
+        """Yield, without end, the prediction at random effects that are drawn given these rows' y.
+
+        Under the true model y has just that distribution, whereas around the modes it scatters too little.
+        """
+        fit, block = self.fit, self.block
+        if not fit.random:
+            yield from repeat(self)
+        fixed = Prediction.of(fit, replace(block, levels=None))
+        for eta in effect_draws(
+            fit.family, block, fixed.predictors, fit.random, loadings(block, fit.layout, self.params), rng
+        ):
+            yield replace(fixed, eta=eta[: len(self.eta)])
 
     @property
     def y(self) -> Array:
@@ -114,55 +139,52 @@ class Prediction:
             out.append((quantity(up) - quantity(down)) / (2 * step[at] or 1))
         return out
 
-    def std_errors(self, covariance: Covariance, quantity: Callable[[Prediction], Array]) -> Array:
-        """Return delta-method standard errors of a row-wise quantity; NaN where it is not determined."""
+    def errors(self, covariance: Covariance, quantity: Callable[[Prediction], Array]) -> tuple[Array, Any]:
+        """Return delta-method standard errors of a row-wise quantity, NaN where it is not determined, and their df."""
         derivatives, designs, n_rows = self.sensitivities(quantity), self.block.designs, self.block.n_rows
         constants = [Design.of(derivative[None]) for derivative in derivatives[len(designs) :]]
         whole = Design.side_by_side([*map(Design.scaled, designs, derivatives), *constants])
         (gradients,) = whole.packed([slice(0, n_rows)])
-        errors = covariance.predictor_errors(gradients, slice(0, gradients.width))
+        if (effects := self.fit.effects) is None or effects.inverse is None:
+            errors, df = covariance.predictor_errors(gradients, slice(0, gradients.width)), covariance.df
+        else:
+            (errors, df), of_effects = np.empty((2, n_rows)), effect_gradients(self.block, effects, derivatives)
+            for rows in row_slices(n_rows, thresholds.BLOCK_CELLS // gradients.width):
+                variances, slopes = effects.errors(of_effects[rows])
+                slopes += covariance.coordinates.to_working(gradients.take(rows).toarray())
+                errors[rows], df[rows] = covariance.joint_errors(slopes, variances)
         if count := self.fit.open_directions.shape[1]:
             matrix = gradients.tocsr() if gradients.dense_width < gradients.width else gradients.toarray()
             for rows in row_slices(n_rows, thresholds.BLOCK_CELLS // count):
                 errors[rows][~self.fit.determines(matrix[rows])] = np.nan
             # At a limit every derivative can round to 0, which is no certainty.
             errors[self.at_limit] = np.nan
-        return errors
+        return errors, df
 
     def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""
         link, size, mean = self.fit.family.link, self.block.filled(self.block.trials), self.mean()
-        errors = self.std_errors(covariance, Prediction.mean)
-        centre = link.forward(mean / size) if self._spread is not None or len(self.eta) > 1 else self.eta[MEAN]
-        reach = covariance.critical(level) * np.where(errors == 0, 0, errors / np.abs(link.jet(centre)[1] * size))
+        errors, df = self.errors(covariance, Prediction.mean)
+        centre = link.forward(mean / size) if self.is_new.any() or len(self.eta) > 1 else self.eta[MEAN]
+        reach = critical_value(df, level) * np.where(errors == 0, 0, errors / np.abs(link.jet(centre)[1] * size))
         low, high = size * mean_limits(self.fit, centre + reach * np.array([[-1], [1]]))
         # Through the link and back, rounding could leave the mean just outside.
         return errors, np.minimum(low, mean), np.maximum(high, mean)
 
     def prediction_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard deviation of a new y and its limits, allowing for the error in E[Y]."""
-        family, mean = self.fit.family, self.mean()
-        errors = np.nan_to_num(self.std_errors(covariance, Prediction.mean))
+        family, mean, unknown = self.fit.family, self.mean(), self._spreads
+        errors, df = self.errors(covariance, Prediction.mean)
+        errors = np.nan_to_num(errors)
         spread = np.sqrt(self.distribution().var() + errors**2)
-        if family.support is REAL:
-            reach = covariance.critical(level) * spread
+        if family.support is REAL and (family.is_normal or not unknown):
+            reach = critical_value(df, level) * spread
             return spread, mean - reach, mean + reach
         slope = np.abs(self.sensitivities(Prediction.mean)[0])
-        blur = np.hypot(np.where(slope > 0, errors / slope, 0), 0 if self._spread is None else self._spread)
         # The nodes must stay where the mean is valid.
         lowest, highest = valid_predictors(self.fit)
-        blur = np.minimum(blur, np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN]) / 5)
-        mixed = MixedDistribution(lambda node: self._given(node * blur), 9 if self._spread is None else 41)
-        if family.support.discrete:
-            return tuple(np.where(self.at_limit, np.nan, (spread, *mixed.interval(level))))
-        low, high = (_positive_quantile(mixed, mean, share) for share in ((1 - level) / 2, (1 + level) / 2))
-        return spread, low, high
-
-
-def _positive_quantile(distribution: Any, mean: Array, share: float) -> Array:
-    low, high = np.log(mean) - 100, np.log(mean) + 30
-    for _ in range(36):
-        middle = (low + high) / 2
-        reached = distribution.cdf(np.exp(middle)) >= share
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return np.exp(high)
+        blur = np.minimum(
+            np.where(slope > 0, errors / slope, 0), np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN]) / 5
+        )
+        limits = self._mixed(unknown | {MEAN: np.hypot(blur, unknown.get(MEAN, 0))}).interval(level)
+        return tuple(np.where(self.at_limit & family.support.discrete, np.nan, (spread, *limits)))

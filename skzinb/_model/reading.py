@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from skzinb._core import Array
+from skzinb._core.elimination import parents
 from skzinb._core.terms import Term
 from skzinb._families import Family
 from skzinb._features.levels import sort_levels
 from skzinb._features.matching import recode, refuse_lookalikes
 from skzinb._features.model_matrix import ModelMatrix
+from skzinb._features.random_terms import Grouping, RandomTerm
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.values import refuse_rows
@@ -132,7 +136,7 @@ class Reader:
 
     roles: Roles
     matrices: tuple[ModelMatrix, ...]
-    # The labels of the random intercept's groups and, while fitting, of clusters and strata.
+    # While fitting, the labels of clusters and strata.
     levels: dict[str, list[Any]]
     # What divides the prior weights: a survey's are scaled to average 1.
     weight_unit: float = 1.0
@@ -140,6 +144,11 @@ class Reader:
     exposures: tuple[int, ...] = (1,)
     # Whether the prior weights divide an estimated scale, and so belong to a row's distribution.
     weights_are_precisions: bool = False
+    random_terms: tuple[RandomTerm, ...] = ()
+    # The one whose groups hold those of all the others, and so are independent. Crossed terms have none.
+    outermost: int | None = None
+    # The pairs of grouping columns in which each label of the first lies within one of the second.
+    nesting: tuple[tuple[str, str], ...] = ()
 
     @property
     def terms(self) -> list[tuple[Term, ...]]:
@@ -148,11 +157,37 @@ class Reader:
 
     @property
     def columns_read(self) -> set[Any]:
-        return set(vars(self.roles).values()).union(*(matrix.variables for matrix in self.matrices))
+        matrices = *self.matrices, *(term.matrix for term in self.random_terms)
+        return set(vars(self.roles).values()).union(self.grouping_columns, *(matrix.variables for matrix in matrices))
 
-    def for_population(self) -> Reader:
-        """Return a reader that knows no group, so that predictions average over them."""
-        return replace(self, levels={})
+    @property
+    def grouping_columns(self) -> set[str]:
+        return {name for term in self.random_terms for name in term.grouping.columns}
+
+    @property
+    def only_grouping(self) -> set[str]:
+        """The grouping columns that are no predictors besides."""
+        return self.grouping_columns.difference(*(matrix.variables for matrix in self.matrices))
+
+    def for_population(self, named: Collection[str] = ()) -> Reader:
+        """Return a reader that knows only the named columns' groups, so that predictions average over the rest."""
+        is_known = (set(term.grouping.columns) <= set(named) for term in self.random_terms)
+        terms = (
+            term if known else replace(term, grouping=Grouping())
+            for term, known in zip(self.random_terms, is_known, strict=True)
+        )
+        return replace(self, levels={}, random_terms=tuple(terms))
+
+    def with_random_terms(self, terms: tuple[RandomTerm, ...], table: Table) -> Reader:
+        """Return the reader of a model with these terms, and find in its training rows how they nest."""
+        codes, coarsest = (
+            [term.grouping.codes(table) for term in terms],
+            np.argmin([t.grouping.n_levels for t in terms]),
+        )
+        is_nested = all(parents(finer, codes[coarsest]) is not None for finer in codes)
+        pairs = permutations(dict.fromkeys(name for term in terms for name in term.grouping.columns), 2)
+        nesting = tuple(pair for pair in pairs if parents(*(table.labels(name).codes for name in pair)) is not None)
+        return replace(self, random_terms=terms, outermost=int(coarsest) if is_nested else None, nesting=nesting)
 
     def with_levels(self, sample: Sample, *roles: str) -> Reader:
         """Return a reader that knows these columns' labels too."""
@@ -177,8 +212,10 @@ class Reader:
         table, roles, strata = seen.whole, self.roles, self.codes("strata", seen.whole)
         frame = pd.DataFrame({"stratum": np.zeros(table.n_rows, np.intp) if strata is None else strata})
         frame["fpc"], counts = 0.0 if roles.fpc is None else table.numbers(roles.fpc), np.ones(table.n_rows)
-        if (unit := roles.random_intercept if roles.cluster is None else roles.cluster) is not None:
-            codes, labels = table.labels(unit)
+        if roles.cluster is None and self.outermost is not None:
+            return frame.assign(unit=self.random_terms[self.outermost].grouping.codes(table)).drop_duplicates()
+        if roles.cluster is not None:
+            codes, labels = table.labels(roles.cluster)
             frame = frame.assign(unit=codes).drop_duplicates()
             return frame.assign(unit=[labels[code] for code in frame["unit"]])
         if seen.whole_frequency is not None:
@@ -205,13 +242,16 @@ class Reader:
         distinct = {matrix.pieces: matrix for matrix in self.matrices}
         designs = {pieces: matrix.build(table, checked=checked) for pieces, matrix in distinct.items()}
         has_precision = self.weights_are_precisions and self.roles.weights in table.names
+        if self.random_terms:
+            levels = np.array([term.grouping.codes(table) for term in self.random_terms])
+            row_data |= {"levels": levels, "random": np.vstack([term.values(table) for term in self.random_terms])}
+            row_data["groups"] = None if self.outermost is None else levels[self.outermost]
         return Block(
             designs=tuple(designs[matrix.pieces] for matrix in self.matrices),
             offsets=self.offsets(table),
             y=np.empty((0, table.n_rows)) if y is None else y[None],
             precision=self.roles.amounts("weights", table) if has_precision else None,
             trials=self.roles.amounts("trials", table),
-            groups=self.codes("random_intercept", table),
             check=None if checked else partial(self.new_rows, table),
             **row_data,
         )
@@ -230,16 +270,18 @@ class Reader:
         return self.new_rows(seen.table, seen.y, checked=checked, **row_data)
 
 
-def sorted_by_group(block: Block, roles: Roles) -> Block:
+def group_order(block: Block) -> Array | slice:
+    """Return the order of the rows that puts each independent group's together."""
+    return slice(None) if block.groups is None else np.argsort(block.groups, kind="stable")
+
+
+def sorted_by_group(block: Block, reader: Reader) -> Block:
     """Put each group's rows together, and check that no group is split between sampling units."""
-    if block.groups is None:
+    if block.levels is None:
         return block
-    order = np.argsort(block.groups, kind="stable")
-    same_group = np.diff(block.groups[order]) == 0
-    block = block.take(order)
     for role, codes in (("cluster", block.clusters), ("strata", block.strata)):
-        if codes is not None and np.diff(codes)[same_group].any():
-            raise ValueError(
-                f"Each group of {roles.random_intercept!r} must lie in one level of {role}={getattr(roles, role)!r}."
-            )
-    return block
+        for term, levels in zip(reader.random_terms, block.levels, strict=False):
+            if codes is not None and parents(levels, codes) is None:
+                column = getattr(reader.roles, role)
+                raise ValueError(f"Each group of {term.grouping.name!r} must lie in one level of {role}={column!r}.")
+    return block.take(group_order(block))

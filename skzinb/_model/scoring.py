@@ -9,6 +9,7 @@ import numpy as np
 
 from skzinb._core import Array, for_problems
 from skzinb._model.prediction import Prediction
+from skzinb._model.random_effects import loadings
 from skzinb._solver import Block, Fit, Rows, comparable_null_deviance, integrated_loglik
 
 # Evaluates a quantity of the prediction for each of a block's rows.
@@ -36,19 +37,23 @@ def explained_deviance(fit: Fit, rows: Rows) -> Array:
 
 
 def mean_loglik(fit: Fit, block: Block, row_wise: RowWise) -> Array:
-    """Return the log-likelihood for each unit of weight, with any random intercept integrated out of each group."""
+    """Return the log-likelihood for each unit of weight, with any random effects integrated out.
+
+    A level whose effects the fit knows has them within their errors, and any other has the whole spread.
+    """
     if not fit.family.scale.has_likelihood:
         raise ValueError("A quasi-Poisson model has no likelihood. Score it with skzinb.neg_deviance_scorer.")
-    if not fit.n_nodes:
-        # Weights that divide the scale have had their say in the distribution.
-        counted = block if block.precision is None else replace(block, weights=block.frequency)
+    # Weights that divide the scale have their say in the distribution.
+    counted = block if block.precision is None else replace(block, weights=block.frequency)
+    if not fit.random:
         return _average(counted, row_wise(Prediction.loglik))
-    assert block.groups is not None
-    block = block.take(np.argsort(block.groups, kind="stable"))
-    prediction, totals = Prediction.of(fit, replace(block, groups=None)), []
-    for i, sd in enumerate(np.ravel(prediction.params[..., fit.layout["random"]])):
+    predictors, totals = [np.atleast_2d(eta) for eta in Prediction.of(fit, block).predictors], []
+    for i, params in enumerate(np.atleast_2d(fit.params)):
         repeats = None if block.repeats is None else for_problems(block.repeats, [i])
-        rows = replace(block, y=for_problems(block.y, [i]), repeats=repeats)
-        eta = [np.atleast_2d(predictor)[[i]] for predictor in prediction.predictors]
-        totals.append(integrated_loglik(fit.family, rows, eta, sd, fit.n_nodes))
-    return np.array(totals) / block.total(np.ones((1, block.n_rows)))
+        rows, eta = replace(block, y=for_problems(block.y, [i]), repeats=repeats), [stack[i] for stack in predictors]
+        totals.append(
+            integrated_loglik(
+                fit.family, rows, eta, fit.random, loadings(block, fit.layout, params, fit.effects), fit.n_nodes
+            )
+        )
+    return np.array(totals) / counted.total(np.ones((1, block.n_rows)))

@@ -68,7 +68,7 @@ class VaryingReader(Reader):
         if "random_intercept" in self.levels:
             table.resolve(self.subject, "subject column")
             block.groups = self.codes("random_intercept", table)
-            block.random = self.random.build(table).columns()
+            block.levels, block.random = np.array([block.groups]), self.random.build(table).columns()
         return block
 
     def design(self, table: Table) -> Design:

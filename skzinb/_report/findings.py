@@ -40,7 +40,7 @@ def boundary_findings(model: FittedModel) -> list[str]:
             f"{_terms(matrices[0], separated)}, as when a level has no events, so those estimates and their intervals "
             "rest on a weak prior. Merge sparse levels, use fewer knots or drop the term."
         )
-    if not (fit.aliased.size or fit.diverging.size or fit.has_no_inflation or fit.at_zero.any()):
+    if not (fit.aliased.size or fit.diverging.size or fit.has_no_inflation or fit.is_on_boundary):
         return out
     aliased, diverging = fit.moves(fit.aliased), fit.moves(fit.diverging) & fit.converged
     for k, (part, span, matrix) in enumerate(zip(layout.parts, layout.spans, matrices, strict=True)):
@@ -59,10 +59,43 @@ def boundary_findings(model: FittedModel) -> list[str]:
                 f"rises without end as the coefficients grow{_limit_description(fit, k)}. The other estimates are "
                 "those of the limit. Merge sparse levels, use fewer knots or drop the term."
             )
-    for at, constant in layout.constants.items():
+    for at, constant in enumerate(layout.parameters[len(layout.parts) :], layout.n_coefficients):
         if fit.at_zero[at] or diverging[at]:
             out.append(constant.boundary if fit.at_zero[at] else constant.undetermined)
+    for t, (_, span) in enumerate(layout.random_spans):
+        if diverging[span].any():
+            out.append(
+                f"The data do not determine the variance of {_spelling(model, t)}. Simplify it, or leave it out."
+            )
+        elif fit.singular_terms[t]:
+            out.append(_singular_term(model, t))
     return out
+
+
+def _spelling(model: FittedModel, t: int) -> str:
+    """Return a random term as the user gave it."""
+    term = model.reader.random_terms[t]
+    if not t and model.reader.roles.random_intercept is not None:
+        return "random_intercept"
+    return term.text + f" in the {model.fit.layout.parts[term.part].name} part" * (len(model.matrices) > 1)
+
+
+def _singular_term(model: FittedModel, t: int) -> str:
+    """Say what it means that a random term has no variance in some direction."""
+    (effect, span), term, spelling = model.fit.layout.random_spans[t], model.reader.random_terms[t], _spelling(model, t)
+    if not (values := model.fit.params[span])[: effect.width].any():
+        how = "" if term.names == [INTERCEPT] else f" in {' or '.join(term.names)}"
+        return f"The groups do not differ{how} (their variance is 0): leaving out {spelling} gives the same fit."
+    ends = zip(*effect.entries, values, model.fit.at_zero[span] & ~model.fit.undefined[span], strict=True)
+    pairs = [
+        f"{term.names[a]} and {term.names[j]} have a correlation of {value:+.0f}"
+        for j, a, value, end in ends
+        if end and j != a
+    ]
+    return (
+        f"In {spelling}, {', '.join(pairs) or 'one effect is a combination of the others'}: the groups differ in fewer "
+        "ways than the term has columns. The fit is valid, and a simpler term, or || for |, may do as well."
+    )
 
 
 def stabilisation_note(fit: Fit) -> list[str]:

@@ -32,6 +32,15 @@ def unit_codes(block: Block) -> Array | None:
     return block.groups if block.clusters is None else block.clusters
 
 
+def check_units(block: Block) -> None:
+    """Refuse rows that have no independent units to compare or to resample."""
+    if block.levels is not None and unit_codes(block) is None:
+        raise ValueError(
+            "Crossed random effects tie all the rows together, so there are no independent units for a sandwich or a "
+            "bootstrap. Use cov_type='model' and the default method, or name a cluster= that holds all the groups."
+        )
+
+
 def check_repeats(frequency: Array) -> None:
     """Refuse frequency weights that cannot be drawn one observation at a time."""
     if (frequency != frequency.round()).any():
@@ -53,6 +62,7 @@ class Resampler:
 
     @classmethod
     def of(cls, block: Block, survey: Survey | None = None) -> Resampler:
+        check_units(block)
         units, strata, frequency = unit_codes(block), block.strata, block.frequency
         size = block.n_rows
         if units is not None:

@@ -40,7 +40,7 @@ def sandwich_covariance(problem: Problem, fit: Fit, kind: str, survey: Survey | 
     if fit.smoothing is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
         working = working.plus(_between(fit.bread, fit.smoothing.penalty).scaled(fit.scale), fit.smoothing.covariance)
-    if kind.startswith("HC"):
+    if kind.startswith("HC") and not fit.random:
         df = fit.family.scale.reference_df(fit.df_residual)
     else:
         if blind is not None and df == 0 and nested >= problem.layout.n_coefficients - len(problem.parts):
@@ -69,7 +69,7 @@ def sandwich(
     scores, n = RowScores(problem, working, member), problem.totals.n
     if n <= n_params:
         raise ValueError(f"cov_type={kind!r} needs more observations ({n:g}) than parameters ({n_params:g}).")
-    if kind.startswith("HC") and not problem.n_nodes:
+    if kind.startswith("HC") and not problem.random:
         meat = problem.rows.sum(partial(_row_meat, scores, hat, _LEVERAGE_POWERS.get(kind, 0)))
         return _between(bread, meat).scaled(n / (n - n_params) if kind == "HC1" else 1), np.inf, f"sandwich ({kind})"
 
@@ -84,7 +84,7 @@ def sandwich(
     covariance = _spread(sums, counts * (1 if kind == "HC0" else n_units / (n_units - 1)), bread)
     if kind == "cluster":
         return covariance.scaled((n - 1) / (n - n_params)), n_units - 1, f"cluster-robust, {n_units:.0f} clusters"
-    return covariance, np.inf, f"sandwich ({kind}) by group"
+    return covariance, n_units - 1, f"sandwich ({kind}) by group"
 
 
 def unit_scores(problem: Problem, scores: RowScores) -> tuple[Array, Array, Design]:

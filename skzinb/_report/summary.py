@@ -17,6 +17,8 @@ from skzinb._report.formats import Page, Report, Section, number, p_value
 
 _NUMBER_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "ci_low", "ci_high")
 _SIDES = np.array([[-1], [1]])
+# Beyond these degrees of freedom, t is as good as normal.
+_MANY_DF = 1000
 _STATISTIC_LABELS = {
     "n": "Observations",
     "n_groups": "Groups",
@@ -48,7 +50,7 @@ def coefficient_table(
     level: float,
     exponentiate: bool,
 ) -> pd.DataFrame:
-    """Return the tidy table. A dispersion gets an interval on the log scale, and no test: 0 is its boundary."""
+    """Return the tidy table. A dispersion has no test, and its interval is on the log scale, or Fisher's z."""
     statistics, reach = estimates / errors, critical_value(df, level) * errors * _SIDES
     columns = np.array([estimates, errors, statistics, p_values(df, statistics), *(estimates + reach)])
     if exponentiate:
@@ -56,7 +58,12 @@ def coefficient_table(
         columns[1] *= columns[0]
     if "dispersion" in parts:
         no_test = np.full((2, len(parts)), np.nan)
-        dispersions = np.array([estimates, errors, *no_test, *estimates * np.exp(reach / estimates)])
+        is_correlation, fisher = (
+            [term.startswith("cor(") for term in terms],
+            np.arctanh(estimates) + reach / (1 - estimates**2),
+        )
+        limits = np.where(is_correlation, np.tanh(fisher), estimates * np.exp(reach / estimates))
+        dispersions = np.array([estimates, errors, *no_test, *limits])
         np.copyto(columns, dispersions, where=np.array([part == "dispersion" for part in parts]))
     return pd.DataFrame({"part": parts, "term": terms} | dict(zip(_NUMBER_COLUMNS, columns, strict=True)))
 
@@ -83,6 +90,10 @@ class Summary(Report):
         Figures such as ``n``, ``loglik``, ``aic`` and ``deviance``.
     notes : list of str
         What the parameters mean, and anything unusual about the fit.
+    reference_df : ndarray or None
+        In a mixed model, the degrees of freedom of the t distribution for each row of ``table``.
+    random_sds, random_correlations, group_effects : DataFrame or None
+        A mixed model's attributes of those names, at this summary's level.
     """
 
     title: str
@@ -95,6 +106,10 @@ class Summary(Report):
     estimate_names: dict[str, str]
     # Which rows of the table are basis coefficients, which mean nothing one at a time.
     in_curve: Array
+    reference_df: Array | None = None
+    random_sds: pd.DataFrame | None = None
+    random_correlations: pd.DataFrame | None = None
+    group_effects: pd.DataFrame | None = None
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -113,6 +128,7 @@ class Summary(Report):
     def _page(self) -> Page:
         sections, percent = [], f"{100 * self.level:g}%"
         # pandas' groupby and itertuples would take several times as long as the rest.
+        dfs = [] if self.reference_df is None else self.reference_df[~self.in_curve].tolist()
         for part, rows in groupby(compress(self.table.to_numpy().tolist(), ~self.in_curve), itemgetter(0)):
             header = [_heading(part), self.estimate_names.get(part, "estimate"), "std. error", self.statistic_name, "p"]
             cells = [
@@ -128,7 +144,11 @@ class Summary(Report):
                 for _, term, estimate, error, statistic, p, low, high, *_ in rows
             ]
             lines = [[*header, f"{percent} low", f"{percent} high"], *cells]
-            lines = [line[:3] + line[5:] for line in lines] if part == "dispersion" else lines
+            if part == "dispersion":
+                lines = [line[:3] + line[5:] for line in lines]
+            elif dfs:
+                column = ["df", *(_degrees_of_freedom(dfs.pop(0)) for _ in cells)]
+                lines = [[*line[:4], df, *line[4:]] for line, df in zip(lines, column, strict=True)]
             sections.append(Section(lines[0], lines[1:]))
         if self.curve_tests:
             cells = [
@@ -137,9 +157,25 @@ class Summary(Report):
             ]
             statistic_name = "F" if self.statistic_name == "t" else "chi2"
             sections.append(Section(["Curves", "part", "df", statistic_name, "p"], cells))
+        if self.group_effects is not None and self.group_effects["std_error"].notna().any():
+            sections.append(_extreme_groups(self.group_effects))
         known = {key: value for key, value in self.statistics.items() if not isnan(value)}
         figures = [[_STATISTIC_LABELS[key], _figure(key, value)] for key, value in known.items()]
         return Page(self.title, [*sections, Section(["Fit", ""], figures)], self.notes)
+
+
+def _degrees_of_freedom(df: float) -> str:
+    return f"{df:.1f}" if df < _MANY_DF else f">{_MANY_DF}"
+
+
+def _extreme_groups(effects: pd.DataFrame) -> Section:
+    """Return, for each random effect, its number of levels and those at either end."""
+    rows = []
+    for (part, group, term), own in effects.groupby(["part", "group", "term"], sort=False):
+        ends = (own.iloc[at] for at in (own["estimate"].argmin(), own["estimate"].argmax()))
+        cells = [f"{end['level']}: {number(end['estimate'], 3)} ({number(end['std_error'], 2)})" for end in ends]
+        rows.append([f"{term} | {group}", part, str(len(own)), *cells])
+    return Section(["Group effects", "part", "levels", "lowest (std. error)", "highest (std. error)"], rows)
 
 
 def _heading(part: str) -> str:

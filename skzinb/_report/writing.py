@@ -1,9 +1,11 @@
 """Write a fitted model up as a summary."""
 
+from dataclasses import replace
 from functools import singledispatch
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from skzinb._core.options import check_level
@@ -11,10 +13,17 @@ from skzinb._families.support import COUNTS
 from skzinb._model.fitted import FittedModel
 from skzinb._model.varying import VaryingModel
 from skzinb._report.findings import NOT_CONVERGED, boundary_findings, stabilisation_note
+from skzinb._report.random_tables import effects_table, variance_tables
 from skzinb._report.summary import Summary, coefficient_table
 
 # Overdispersion is mentioned if it is both this large, and this far beyond chance.
 _NOTABLE_DISPERSION, _NOTABLE_P_VALUE = 1.2, 1e-3
+
+
+def parameter_table(model: FittedModel, level: float, exponentiate: bool) -> pd.DataFrame:
+    """Return the tidy table of a model's parameters."""
+    df = model.covariance.reference_df()
+    return coefficient_table(*model.labels, model.estimates, model.std_errors, df, level, exponentiate)
 
 
 @singledispatch
@@ -35,16 +44,31 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
     notes = [*fit.family.explanation(), f"Standard errors: {covariance.description}."]
     if curves:
         notes.append("Each curve is tested against a flat one; curve() gives its values.")
-    return Summary(
+    if fit.unrestricted is not None:
+        notes.append("The variances are REML's. AIC and BIC are those of maximum likelihood, so that they compare.")
+    summary = Summary(
         title=model.title,
-        table=coefficient_table(*model.labels, model.estimates, model.std_errors, covariance.df, level, exponentiate),
+        table=parameter_table(model, level, exponentiate),
         curve_tests=curves,
         statistics=_statistics(model) | _deviances(model) | _design_df(model),
         notes=notes + stabilisation_note(fit) + boundary_findings(model) + _cautions(model) + _gaps(model, curves),
         level=level,
-        statistic_name="z" if covariance.df == np.inf else "t",
+        statistic_name="t" if covariance.uses_t else "z",
         estimate_names={part: ratio or "exp(estimate)" for part, ratio in ratios.items()} if exponentiate else {},
         in_curve=in_curve,
+    )
+    if not fit.random:
+        return summary
+    (sds, correlations), df = (
+        variance_tables(model, summary.table),
+        None if covariance.uncertainty is None else covariance.reference_df(),
+    )
+    return replace(
+        summary,
+        reference_df=df,
+        random_sds=sds,
+        random_correlations=correlations,
+        group_effects=effects_table(model, level),
     )
 
 
@@ -68,7 +92,9 @@ def _cautions(model: FittedModel) -> list[str]:
 
 def _statistics(model: FittedModel) -> dict[str, float]:
     fit = model.fit
-    out = {"n": fit.observed.n} | ({} if fit.effects is None else {"n_groups": len(fit.effects) or np.nan})
+    out = {"n": fit.observed.n}
+    if fit.effects is not None and len({term.grouping for term in model.reader.random_terms}) < 2:
+        out["n_groups"] = len(fit.effects.terms[0].modes) or np.nan
     return out | {"loglik": float(model.loglik), "df": float(fit.df), "aic": float(model.aic), "bic": float(model.bic)}
 
 

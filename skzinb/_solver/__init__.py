@@ -3,7 +3,7 @@
 Each part imports only from those before it, and ``fitting`` runs them in order:
 
 - ``optimiser``: Newton's method for a stack of functions. It knows no statistics.
-- ``likelihood``: a family's log-likelihood summed over rows, and its quadrature over a random intercept.
+- ``likelihood``: a family's log-likelihood summed over rows, with any random effects integrated out.
 - ``problem``: what is maximised, in well-conditioned coordinates, with its penalties, priors and boundaries.
 - ``maximum``: where to start, and how many starts it takes to find the highest maximum.
 - ``strength``: how much to smooth, whether a prior is needed, and how wide it is.
@@ -12,17 +12,18 @@ Each part imports only from those before it, and ``fitting`` runs them in order:
 - ``selection``: the Gaussian mixed model with SCAD, on cross-products.
 """
 
-from skzinb._solver.likelihood.quadrature import NODE_COUNTS, integrated_loglik
+from skzinb._solver.likelihood.given import effect_draws, integrated_loglik
 from skzinb._solver.likelihood.rows import Block, LocalRows, Rows, add
 from skzinb._solver.maximum.mixture_starts import without_zero_part
 from skzinb._solver.optimiser.newton import MAX_ITER
 from skzinb._solver.problem.conditioning import kept_columns
 from skzinb._solver.problem.prior import Prior, log_priors
-from skzinb._solver.problem.problem import Coordinates, Problem, Settings, layout_of
+from skzinb._solver.problem.problem import Coordinates, Problem, Settings, layout_of, nodes_for, predictor_unit
 from skzinb._solver.problem.statistics import comparable_null_deviance
+from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertainty
 from skzinb._solver.record.fit import Fit
-from skzinb._solver.record.recording import needs_no_examination, record_one, record_stack, with_statistics
-from skzinb._solver.record.scores import RowScores, expected_bread
+from skzinb._solver.record.recording import needs_no_examination, record_stack, with_statistics
+from skzinb._solver.record.scores import RowScores, expected_bread, leverages
 from skzinb._solver.refitting.nesting import embedding, priors_within, score_statistic, without_columns
 from skzinb._solver.refitting.profile import profile_limits
 from skzinb._solver.refitting.refit import constrained, fit_anew, refit, restack, search

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from skzinb._core import Array
 from skzinb._solver.maximum.local import ROUGH, Maximiser
 from skzinb._solver.maximum.search import with_enough_nodes
-from skzinb._solver.optimiser.newton import TOLERANCE
+from skzinb._solver.optimiser.newton import TOLERANCE, Solution, maximise
+from skzinb._solver.optimiser.objective import Objective
+from skzinb._solver.problem.prior import Prior, penalised
 from skzinb._solver.problem.problem import Problem
 from skzinb._solver.record.fit import Fit
 from skzinb._solver.record.recording import record_one
@@ -14,10 +17,44 @@ from skzinb._solver.strength.maxima import Maxima
 from skzinb._solver.strength.smoothing import smooth, starting_strengths
 from skzinb._solver.strength.stabilising import Stabiliser
 
+# The tolerance of the ascent that confirms a mixed model's maximum.
+_VERIFIED = 1e-8
+# The share of the residual standard deviation that REML's start adds to each random one.
+_OFF_ZERO = 0.05
+
 
 def fit(problem: Problem, *, intercept: bool = True) -> Fit:
     """Fit a single problem. ``intercept`` says whether its null model has one."""
-    return record_one(*verified(problem, solve(problem).single(0)), intercept=intercept)
+    return examined(problem, solve(problem).single(0), intercept=intercept)
+
+
+def examined(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
+    """Return the record of a single problem's maximum. Under REML that leads to a second one."""
+    problem, maxima = verified(problem, maxima)
+    plain = record_one(problem, maxima, intercept=intercept)
+    if not problem.settings.restricted:
+        return plain
+    likelihood, start = problem.laplace.restricted(problem.penalty(maxima.log_strengths)), maxima.solution.params.copy()
+    residual = np.sqrt(plain.dispersion / problem.totals.observation_weight) / problem.predictor_unit
+    for at, *_ in problem.layout.mirrored:
+        # REML can find a variance where maximum likelihood has none, but not from that stationary point.
+        start[0, at] = np.copysign(np.hypot(start[0, at], _OFF_ZERO * residual), start[0, at])
+    solution = _ascend(
+        problem, maxima, likelihood.precise(), (), _ascend(problem, maxima, likelihood, (), start).params
+    )
+    restricted = record_one(
+        problem, replace(maxima, solution=solution, reference=solution), intercept=intercept, is_restricted=True
+    )
+    # A penalised model's criterion lacks constants that would make it a likelihood.
+    return replace(restricted, unrestricted=plain, loglik=plain.loglik if problem.is_smoothed else restricted.loglik)
+
+
+def _ascend(
+    problem: Problem, maxima: Maxima, likelihood: Objective, priors: tuple[Prior, ...], start: Array
+) -> Solution:
+    objective = penalised(likelihood, problem, priors, problem.penalty(maxima.log_strengths))
+    solution = maximise(objective, start, tolerance=_VERIFIED, max_iter=problem.settings.max_iter)
+    return replace(solution, n_iter=solution.n_iter + maxima.solution.n_iter - 1)
 
 
 def solve(problem: Problem) -> Maxima:
@@ -40,17 +77,24 @@ def smoothed(problem: Problem, maxima: Maxima, tolerance: float) -> Maxima:
 
 
 def verified(problem: Problem, maxima: Maxima) -> tuple[Problem, Maxima]:
-    """Refuse a single problem's solution if it is none, and give a random intercept all the nodes that it needs."""
+    """Refuse a single problem's solution if it is none, and give random effects exact information or more nodes."""
     if not np.isfinite(maxima.solution.value[0]):
         raise ValueError(
             f"No coefficients were found that give every row a valid mean in this model ({problem.family.title}). "
             "Choose a link that suits y, such as the family's default or 'log', and check any offset."
         )
-    if not problem.n_nodes:
+    if not problem.random:
         return problem, maxima
+    if not problem.n_nodes:
+        solution = reference = _ascend(
+            problem, maxima, problem.laplace.precise(), maxima.priors, maxima.solution.params
+        )
+        if maxima.priors:
+            reference = _ascend(problem, maxima, problem.laplace.precise(), maxima.widest, maxima.reference.params)
+        return problem, replace(maxima, solution=solution, reference=reference)
     penalty = problem.penalty(maxima.log_strengths)
     problem, solution = with_enough_nodes(Maximiser(problem, penalty, maxima.priors), maxima.solution)
     reference = solution
     if maxima.priors:
-        reference = Maximiser(problem, penalty, maxima.widest).maximise(maxima.reference.params, 1e-8)
+        reference = Maximiser(problem, penalty, maxima.widest).maximise(maxima.reference.params, _VERIFIED)
     return problem, replace(maxima, solution=solution, reference=reference)

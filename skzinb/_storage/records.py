@@ -4,9 +4,12 @@ The names on the left are the format, and never change within a version. To rena
 code, write ``stored=new`` here. Any other change needs a new version, and a migration to it.
 """
 
+from skzinb._core.elimination import FactoredInverse
 from skzinb._core.information import ArrowInformation, DenseInformation
+from skzinb._core.random_effects import RandomEffect
 from skzinb._features.factors import Category, Number, Polynomial, Spline
 from skzinb._features.model_matrix import FittedFeatures, ModelMatrix, Piece
+from skzinb._features.random_terms import Grouping, RandomTerm
 from skzinb._features.splines import Basis
 from skzinb._model.covariance import Covariance
 from skzinb._model.fitted import FittedModel
@@ -17,14 +20,15 @@ from skzinb._model.varying_reading import VaryingReader
 from skzinb._solver.problem.prior import Level, Prior
 from skzinb._solver.problem.problem import Coordinates, Settings
 from skzinb._solver.problem.statistics import Statistics
+from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertainty
 from skzinb._solver.record.fit import Fit, Observed, Smooth, Smoothing, Stabilisation
 from skzinb._solver.selection.candidates import Components
 
 _MODEL = "reader fit covariance fingerprints response"
-_READER = "roles matrices levels weight_unit exposures weights_are_precisions"
+_READER = "roles matrices levels weight_unit exposures weights_are_precisions random_terms outermost nesting"
 _FIT = (
     "family coordinates settings observed params working bread value loglik df converged n_iter aliased diverging "
-    "at_zero n_nodes effects statistics smoothing stabilisation"
+    "at_zero random n_nodes effects statistics smoothing stabilisation unrestricted"
 )
 _FORMAT: dict[str, tuple[type, str]] = {
     "model": (FittedModel, _MODEL),
@@ -40,9 +44,16 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "spline": (Spline, "name expression=node basis means penalised"),
     "category": (Category, "name expression=node levels shares"),
     "basis": (Basis, "extended_knots degree extrapolation"),
+    "random term": (RandomTerm, "part grouping matrix columns"),
+    "grouping": (Grouping, "columns labels combinations"),
+    "random effect": (RandomEffect, "part basis"),
+    "effects": (Effects, "terms inverse extremes uncertainty"),
+    "term effects": (TermEffects, "part modes covariances slopes root start"),
+    "factored inverse": (FactoredInverse, "multipliers columns starts pivots whitener"),
+    "variance uncertainty": (VarianceUncertainty, "forms bias"),
     "fit": (Fit, _FIT),
     "coordinates": (Coordinates, "parts sizes n_constants"),
-    "settings": (Settings, "prior max_iter n_starts"),
+    "settings": (Settings, "prior max_iter n_starts restricted"),
     "observed": (Observed, "n n_rows total_weight mean_response zero_share"),
     "statistics": (Statistics, "ranges at_limit pearson deviance null_deviance"),
     "smoothing": (Smoothing, "log_strengths penalty covariance smooths"),
@@ -50,7 +61,7 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "stabilisation": (Stabilisation, "priors reference log_posterior separated allowance"),
     "prior": (Prior, "part matrix rows weights centre sd unit level"),
     "prior level": (Level, "offset successes trials"),
-    "covariance": (Covariance, "inner coordinates kind df description blind survey"),
+    "covariance": (Covariance, "inner coordinates kind df description blind survey uncertainty"),
     "survey": (Survey, "n_units unsampled lonely_psu df_rule"),
     "variance components": (Components, "ratio variance converged"),
     "dense matrix": (DenseInformation, "values"),

@@ -41,6 +41,8 @@ _LATER_OPTIONS = {
     "handle_unknown": "error",
     "sparse_output": False,
     "survey_options": None,
+    "random_intercept": None,
+    "variance_components": "reml",
 }
 _PRIVATE = "_reader _result _response _matrix _passed _fingerprint _fingerprints _params _covariance _components _n "
 _PRIVATE += "_labels _effects _scale _path"
@@ -161,6 +163,17 @@ def _covariance(old: Any, coordinates: Record) -> Record:
     return _record("covariance", old, "kind df description", inner=_information(old.inner), coordinates=coordinates)
 
 
+def _effects(modes: Array) -> Record:
+    return _record("effects", terms=(_record("term effects", part=0, modes=modes),))
+
+
+def _intercept_by(column: str, labels: list[Any]) -> Record:
+    ones, columns = _record("piece", factors=(), skips=(), start=0), slice(0, 1)
+    matrix = _record("model matrix", outline=(("Intercept", (), columns),), pieces=(ones,), scalings={})
+    grouping = _record("grouping", columns=(column,), labels=(labels,))
+    return _record("random term", part=0, grouping=grouping, matrix=matrix, columns=columns)
+
+
 def _model(old: Any, matrix: _Matrices) -> Record:
     fit, covariance, roles, parts = old._result.fit, old._result.covariance, old._reader.roles, old._result.fit.spans
     sizes, n_constants = tuple(fit.sizes[span] for span in parts), len(fit.sizes) - parts[-1].stop
@@ -178,7 +191,7 @@ def _model(old: Any, matrix: _Matrices) -> Record:
     new_fit = _record(
         "fit",
         fit,
-        "params working value loglik df converged n_iter aliased diverging at_zero n_nodes effects",
+        "params working value loglik df converged n_iter aliased diverging at_zero n_nodes",
         family=family,
         coordinates=coordinates,
         settings=_record("settings", max_iter=old.max_iter, n_starts=None if n_starts == "auto" else n_starts),
@@ -191,12 +204,22 @@ def _model(old: Any, matrix: _Matrices) -> Record:
     reader = _record(
         "reader",
         old._reader,
-        "levels weight_unit",
+        "weight_unit",
+        levels={},
         roles=_record("roles", **vars(roles)),
         matrices=tuple(map(matrix, old._reader.matrices)),
         exposures=(1, 0)[: len(parts)],
         weights_are_precisions=not fixed_scale and covariance.kind != "survey",
     )
+    if (group := roles.random_intercept) is not None:
+        new_fit.fields |= {
+            "random": (_record("random effect", part=0, basis=np.ones((1, 1))),),
+            "effects": _effects(fit.effects[:, None]),
+        }
+        reader.fields |= {
+            "random_terms": (_intercept_by(group, old._reader.levels["random_intercept"]),),
+            "outermost": 0,
+        }
     fields = {"reader": reader, "fit": new_fit, "covariance": _covariance(covariance, coordinates)}
     return _record("model", **fields, fingerprints=tuple(old._fingerprints), response=old._response)
 
@@ -221,7 +244,7 @@ def _varying(old: Any, matrix: _Matrices) -> Record:
         **{name: getattr(old, f"{name}_") for name in ("df", "converged", "n_iter")},
         **dict.fromkeys(("aliased", "diverging"), nothing),
         at_zero=nothing.any(axis=1),
-        effects=old._effects,
+        effects=_effects(old._effects),
     )
     new_reader = _record(
         "varying reader",

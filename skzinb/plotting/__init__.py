@@ -11,9 +11,11 @@ if find_spec("matplotlib") is None:
 
 from skzinb.plotting._counts import HistogramDisplay, MeanVarianceDisplay, RootogramDisplay
 from skzinb.plotting._estimates import CurveDisplay, ForestDisplay, NullDistributionDisplay, RegularizationPathDisplay
+from skzinb.plotting._groups import CaterpillarDisplay
 from skzinb.plotting._residuals import DiagnosticsDisplay, HalfNormalDisplay, QuantileResidualDisplay
 
 __all__ = [
+    "CaterpillarDisplay",
     "CurveDisplay",
     "DiagnosticsDisplay",
     "ForestDisplay",

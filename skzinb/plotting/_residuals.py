@@ -67,7 +67,10 @@ class DiagnosticsDisplay(Display):
         data = influence(model, X, y, sample_weight=sample_weight)
         for kind in ("pearson", "standardized", "standardized_pearson"):
             data[kind] = residuals(model, X, y, kind=kind, sample_weight=sample_weight).to_numpy()
-        return cls(data.dropna(), n_params=Model.of(model).fit.df_coefficients).plot(ax)
+        fit = Model.of(model).fit
+        # Random effects count as far as the data move them.
+        n_params = data.filter(like="leverage").sum().sum() if fit.random else fit.df_coefficients
+        return cls(data.dropna(), n_params=n_params).plot(ax)
 
     def _new_axes(self) -> Any:
         return plt.subplots(2, 2, figsize=(8.5, 7), layout="constrained")[1]

@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
+from skzinb._families import Poisson
 from skzinb._families.count_distribution import CountDistribution, HurdleDistribution
-from skzinb._families.discrete import MixedDistribution
+from skzinb._families.mixed_distribution import MixedDistribution
 
 MU, LOGIT, K = np.array([0.2, 3.0, 11.0]), np.array([-1.0, 0.3, 1.5]), np.arange(400)[:, None]
 
@@ -22,7 +23,11 @@ def cases():
     yield CountDistribution.of(other, LOGIT), (1 - pi) * other.pmf(K) + pi * (K == 0)
     yield HurdleDistribution.of(other, None), (K > 0) * other.pmf(K) / other.sf(0)
     mixed = integrate.quad_vec(lambda u: stats.norm.pdf(u) * stats.poisson.pmf(K, MU * np.exp(0.4 * u)), -9, 9)[0]
-    yield MixedDistribution(lambda u: CountDistribution(np.log(MU) + 0.4 * u, 0.0)), mixed
+
+    def draw(rng, count):
+        return {0: rng.normal(0, 0.4, (count, 3))}
+
+    yield MixedDistribution(Poisson(), [np.log(MU)], {0: np.full(3, 0.4)}, draw=draw), mixed
 
 
 @pytest.mark.parametrize(("distribution", "mass"), list(cases()))

@@ -114,7 +114,7 @@ def test_an_exposure_survives_a_cross_validated_pipeline(X):
         ("x:offset(z)", "a term of its own"),
         ("0 + offset(z)", "Keep the intercept"),
         ("I(2 * offset(z))", "a whole term"),
-        ("x + (1 | g)", "random_intercept='g'"),
+        ("x + (1 | g)", "cannot have random effects here"),
         ("factor(k)", r"C\(column\)"),
         ("as.factor(k)", r"C\(column\)"),
         ("bs(x, df=4)", r"spline\(x"),

@@ -1,4 +1,4 @@
-"""Any family's likelihood with a normal random intercept, by adaptive Gauss-Hermite quadrature."""
+"""Any family's likelihood with one normal random effect for each group, by adaptive Gauss-Hermite quadrature."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from scipy import special
 from skzinb._core import Array, for_problems, thresholds
 from skzinb._core.design import Design
 from skzinb._core.information import Information
-from skzinb._families import MEAN, Derivatives, Family, Layout
+from skzinb._families import Derivatives, Family, Layout
 from skzinb._solver.likelihood.rows import Block, Rows
 from skzinb._solver.likelihood.sums import Likelihood, gradient_of, information_of
 from skzinb._solver.likelihood.totals import Totals
@@ -24,10 +24,9 @@ def _rule(n_nodes: int) -> tuple[Array, Array]:
 
 
 class Posterior(NamedTuple):
-    """The groups of one block, at standardised intercepts u = b / σ."""
+    """The groups of one block, at standardised effects u = b / σ."""
 
     loglik: Array  # (groups,)
-    modes: Array  # (groups,)
     nodes: Array  # (nodes, groups)
     probability: Array  # (nodes, groups)
     rows: Derivatives  # (nodes, rows)
@@ -45,23 +44,28 @@ class Grouping:
         return np.add.reduceat(values if self.weights is None else values * self.weights, self.starts, axis=-1)
 
 
-def posterior(family: Family, block: Block, y: Array, eta: list[Array], sd: float, n_nodes: int) -> Posterior:
-    """Integrate each group's intercept out, on nodes placed around its mode."""
-    grouping = Grouping(block)
+def posterior(
+    family: Family, block: Block, y: Array, eta: list[Array], part: int, loadings: Any, n_nodes: int
+) -> Posterior:
+    """Integrate out each group's effect, which adds the loadings to a part, on nodes placed around its mode."""
+    grouping, sizes = Grouping(block), block.trials_or_precision
 
     def at(u: Array) -> Derivatives:
-        return family.derivatives(y, [eta[MEAN] + (sd * u)[:, grouping.index], *eta[1:]], block.trials)
+        move = u[:, grouping.index] * loadings
+        moved = [np.broadcast_to(own, move.shape) for own in eta[:part]] + [eta[part] + move, *eta[part + 1 :]]
+        return family.derivatives(y, moved, sizes)
 
     modes = trial = step = np.zeros((1, len(grouping.starts)))
     height, precision = np.full_like(modes, -np.inf), np.ones_like(modes)
-    longest = 2 / np.abs(sd)
+    longest = 2 / np.abs(loadings).max()
     for _ in range(100):
         rows = at(trial)
         new_height = grouping.sum(rows.value) - trial**2 / 2
         better = new_height >= height - 1e-9 * (1 + np.abs(new_height))
         modes, height = np.where(better, trial, modes), np.where(better, new_height, height)
-        precision = np.where(better, 1 + sd**2 * grouping.sum(rows.information[0, 0]).clip(min=0), precision)
-        newton = np.clip((sd * grouping.sum(rows.score[0]) - trial) / precision, -longest, longest)
+        curvature = grouping.sum(rows.information[part, part] * loadings**2).clip(min=0)
+        precision = np.where(better, 1 + curvature, precision)
+        newton = np.clip((grouping.sum(rows.score[part] * loadings) - trial) / precision, -longest, longest)
         step = np.where(better, newton, step / 3)
         trial = modes + step
         if not (step**2 * precision).max() > 1e-8:
@@ -74,29 +78,38 @@ def posterior(family: Family, block: Block, y: Array, eta: list[Array], sd: floa
     top = joint.max(axis=0)
     mass = np.exp(joint - top)
     total = mass.sum(axis=0)
-    return Posterior(top + np.log(total), trial[0], nodes, mass / total, rows)
+    return Posterior(top + np.log(total), nodes, mass / total, rows)
 
 
 class GroupedLikelihood(Likelihood):
     """The likelihood of a layout that ends in σ.
 
-    σ is the coefficient of u in the mean part. Its sign is free, so σ = 0 is an ordinary point too.
+    σ is the coefficient of u times the term's column. Its sign is free, so σ = 0 is an ordinary point too.
     """
 
     def __init__(
         self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information, n_nodes: int
     ) -> None:
         super().__init__(family, layout, rows, totals, metric)
-        self.n_nodes = n_nodes
+        self.n_nodes, (self.effect,) = n_nodes, layout.random
         # The nodes move with the parameters and the derivatives ignore that: a quadrature-sized error.
         self.noise = 1e-4 if n_nodes >= NODE_COUNTS[0] else 1e-2
 
+    def _column(self, block: Block) -> Any:
+        assert block.random is not None
+        column = block.random[0]
+        # An intercept's is one number, which saves many products.
+        return self.effect.basis.item() * (column if np.ptp(column) else column[0])
+
     def posterior(self, block: Block, arguments: Array, problems: Array) -> Posterior:
         y, eta = for_problems(block.y, problems), self.predictors(block, arguments)
-        return posterior(self.family, block, y, eta, arguments[0, self.layout["random"]].item(), self.n_nodes)
+        loadings = arguments[0, -1] * self._column(block)
+        return posterior(self.family, block, y, eta, self.effect.part, loadings, self.n_nodes)
 
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
-        return _averaged(self.posterior(block, arguments, problems), Grouping(block))
+        return _averaged(
+            self.posterior(block, arguments, problems), Grouping(block), self.effect.part, self._column(block)
+        )
 
     def _tile_size(self, block: Block) -> int:
         return 1
@@ -107,7 +120,8 @@ class GroupedLikelihood(Likelihood):
 
     def _tile_sums(self, block: Block, arguments: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
         grouping, found = Grouping(block), self.posterior(block, arguments, problems)
-        rows, row_weights = _averaged(found, grouping), block.stack_weights(problems)
+        part, column = self.effect.part, self._column(block)
+        rows, row_weights = _averaged(found, grouping, part, column), block.stack_weights(problems)
         gradient = gradient_of(block.designs, rows.score, row_weights)
         information = information_of(block.designs, rows.information, row_weights)
         repeats = np.ones(1) if block.repeats is None else for_problems(block.repeats, problems)[0, grouping.starts]
@@ -119,31 +133,25 @@ class GroupedLikelihood(Likelihood):
             design.group_sums((score - mean) * (roots[:, index] * weights), index, n_groups)
             for design, score, mean in zip(block.designs, found.rows.score, rows.score, strict=False)
         ]
-        sums = [*map(grouping.sum, found.rows.score[parts:]), grouping.sum(found.rows.score[0]) * found.nodes]
+        sums = [
+            *map(grouping.sum, found.rows.score[parts:]),
+            grouping.sum(found.rows.score[part] * column) * found.nodes,
+        ]
         scalars = np.array([((score - (score * found.probability).sum(axis=0)) * roots).ravel() for score in sums])
         scores = Design.side_by_side([*pieces, Design.of(scalars)])
         information = information.as_dense() - scores.gram()
         return (found.loglik * repeats).sum(keepdims=True), gradient, information
 
 
-def _averaged(found: Posterior, grouping: Grouping) -> Derivatives:
+def _averaged(found: Posterior, grouping: Grouping, part: int, column: Any) -> Derivatives:
     """Return posterior means of the row derivatives, with σ as one more argument."""
     rows, last = found.rows, len(found.rows.score)
     weights = [(found.probability * found.nodes**power)[:, grouping.index] for power in range(3)]
 
     def mean(values: Array, power: int = 0) -> Array:
-        return np.einsum("kn,kn->n", weights[power], values)[None]
+        return np.einsum("kn,kn->n", weights[power], values)[None] * column**power
 
     information = {key: mean(cell) for key, cell in rows.information.items()}
-    information |= {(j, last): mean(cell, 1) for (i, j), cell in rows.information.items() if i == 0}
-    information[last, last] = mean(rows.information[0, 0], 2)
-    return Derivatives(mean(rows.value), [*map(mean, rows.score), mean(rows.score[0], 1)], information)
-
-
-def integrated_loglik(family: Family, block: Block, eta: list[Array], sd: float, n_nodes: int) -> float:
-    """Return the log-likelihood, with its constants, of one response sorted by group."""
-    loglik = posterior(family, block, block.y, eta, sd, n_nodes).loglik
-    terms = family.dispersion_terms(block.y, eta[-1])
-    rest = family.constant(block.y, block.trials) + (0 if terms is None else terms[0])
-    repeats = 1 if block.repeats is None else block.repeats[0, Grouping(block).starts]
-    return float((loglik * repeats).sum() + block.total(rest)[0])
+    information |= {(sum(key) - part, last): mean(cell, 1) for key, cell in rows.information.items() if part in key}
+    information[last, last] = mean(rows.information[part, part], 2)
+    return Derivatives(mean(rows.value), [*map(mean, rows.score), mean(rows.score[part], 1)], information)

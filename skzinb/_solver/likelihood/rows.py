@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -17,7 +17,6 @@ from skzinb._core.threads import row_slices, thread_map
 
 T = TypeVar("T")
 
-_PER_ROW = ("y", "weights", "frequency", "precision", "trials", "repeats", "groups", "random", "clusters", "strata")
 # A part's likelihood costs about as much as this many of its columns.
 _LIKELIHOOD_COLUMNS = 10
 
@@ -40,9 +39,11 @@ class Block:
     repeats : ndarray of shape (problems, rows) or None
         How often each problem, a resample, drew the row (or its whole group).
     groups, clusters, strata : ndarray of int of shape (rows,) or None
-        Codes of the random intercept's groups and of the sampling design.
-    random : ndarray of shape (q, rows) or None
-        What multiplies a group's random effects, if that is more than an intercept.
+        Codes of the grouping that holds all the random effects, unless they are crossed, and of the sampling design.
+    levels : ndarray of int of shape (random terms, rows) or None
+        Each term's level. One that the model does not know has a negative code of its own.
+    random : ndarray of shape (their columns, rows) or None
+        What multiplies the random effects.
     check : callable or None
         Refuses missing values in the designs, if that has not been done yet.
     """
@@ -56,6 +57,7 @@ class Block:
     trials: Array | None = None
     repeats: Array | None = None
     groups: Array | None = None
+    levels: Array | None = None
     random: Array | None = None
     clusters: Array | None = None
     strata: Array | None = None
@@ -68,6 +70,11 @@ class Block:
     @property
     def prior_weights(self) -> Array:
         return self.filled(self.weights) / self.filled(self.frequency)
+
+    @property
+    def trials_or_precision(self) -> Array | None:
+        """What a family's ``derivatives`` take as the rows' sizes."""
+        return self.precision if self.trials is None else self.trials
 
     def filled(self, weights: Array | None) -> Array:
         """Return the weights, or ones if there are none."""
@@ -154,7 +161,9 @@ class Block:
         return row_slices(self.n_rows, max(min(most, in_cache), thresholds.BLOCK_ROWS))
 
     def slices(self) -> list[slice]:
-        """Cut the rows into pieces that suit cross-products, and keep each group whole."""
+        """Cut the rows into pieces that suit cross-products, and that no random effect straddles."""
+        if self.levels is not None and self.groups is None:
+            return [slice(0, self.n_rows)]
         if len(slices := self.even_slices(thresholds.TILE if self.groups is None else thresholds.TILE // 4)) == 1:
             return slices
         # A sparse cross-product has a fixed cost of width², which the rows must outweigh.
@@ -180,6 +189,9 @@ class Block:
         """Return a fixed pseudo-random share of the rows."""
         size = min(self.n_rows, int(np.ceil(share * self.n_rows)))
         return self.take(np.sort(np.random.default_rng(0).choice(self.n_rows, size, replace=False, shuffle=False)))
+
+
+_PER_ROW = [field.name for field in fields(Block) if field.name not in ("designs", "offsets", "check")]
 
 
 def add(left: Any, right: Any) -> Any:
@@ -212,7 +224,7 @@ class Rows(ABC):
 
 
 class LocalRows(Rows):
-    """Rows in memory. With random intercepts they must be sorted by group."""
+    """Rows in memory. They must be sorted by any ``groups``."""
 
     in_memory = True
 

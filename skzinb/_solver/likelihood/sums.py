@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -59,11 +59,17 @@ class Likelihood(Objective):
 
     def __init__(self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information) -> None:
         self.family, self.layout, self.rows, self.totals, self.metric = family, layout, rows, totals, metric
-        self.radius = 2.0 if family.link.unit_free else np.inf
+        # With its scale as a parameter, a likelihood has no units, whatever those of y and of the weights.
+        is_scaled = family.without_scale() is not family
+        self.radius = 2.0 if family.link.unit_free or is_scaled else np.inf
         self.knows_negligible = family.link.unit_free and totals.n_rows > thresholds.NEGLIGIBLE_STEP_ROWS
-        self._mean_weight = totals.weight.max() / totals.n_rows
+        self._mean_weight = 1.0 if is_scaled else totals.weight.max() / totals.n_rows
         # Where the family's last parameter stands, which its ``dispersion_terms`` depend on.
         self.dispersion = layout[family.parameters[-1].name]
+
+    def precise(self) -> Self:
+        """Return the likelihood whose information is exact, where that costs more than an ascent needs."""
+        return self
 
     def unit(self, values: Array) -> Array | float:
         return 2 * abs(values) / self.totals.n_rows if self.family.scale.in_units_of_y else self._mean_weight
@@ -84,7 +90,7 @@ class Likelihood(Objective):
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
         """Return each row's derivatives, without its weight and without the family's ``dispersion_terms``."""
         y = for_problems(block.y, problems)
-        rows = self.family.derivatives(y, self.predictors(block, arguments), block.trials)
+        rows = self.family.derivatives(y, self.predictors(block, arguments), block.trials_or_precision)
         if block.repeats is None or np.isfinite(rows.value.sum()):
             return rows
         drawn = partial(block.drawn, problems=problems)
@@ -146,7 +152,12 @@ class Likelihood(Objective):
 
     def _sums(self, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
         arguments, jets = self.arguments(params)
-        value, gradient, *information = self.rows.sum(partial(self._block_sums, arguments, problems, curved))
+        sums = self.rows.sum(partial(self._block_sums, arguments, problems, curved))
+        return self._completed(arguments, jets, problems, *sums)
+
+    def _completed(self, arguments: Array, jets: list[Jet], problems: Array, *sums: Any) -> tuple[Any, ...]:
+        """Add the ``dispersion_terms`` to the rows' sums, and turn those to working parameters."""
+        value, gradient, *information = sums
         tabulated = dict.fromkeys(self.layout.constants, 0)
         if (terms := self.dispersion_sums(arguments, problems)) is not None:
             value += terms[0]

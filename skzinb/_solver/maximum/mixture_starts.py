@@ -32,6 +32,9 @@ def without_zero_part(problem: Problem) -> Problem:
     """Return the plain count model that a mixture becomes at π = 0."""
     rows, parts = problem.rows.transform(_without_zero_design), _without_zero(problem.parts)
     totals = replace(problem.totals, has_offsets=np.delete(problem.totals.has_offsets, ZERO))
+    # The zero part's random terms are the last, so the rows serve the others as they are.
+    random = tuple(effect for effect in problem.random if effect.part != ZERO)
+    problem = replace(problem, random=random, n_nodes=problem.n_nodes * bool(random))
     return replace(problem, family=problem.family.without_zero_part(), rows=rows, parts=parts, totals=totals)
 
 

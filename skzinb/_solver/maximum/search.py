@@ -7,7 +7,6 @@ import numpy as np
 
 from skzinb._core import Array, thresholds
 from skzinb._families import ZERO
-from skzinb._families.parameters import RANDOM_SD
 from skzinb._solver.likelihood.quadrature import NODE_COUNTS
 from skzinb._solver.likelihood.rows import LocalRows
 from skzinb._solver.maximum.local import RELIABLE_ERROR, ROUGH, Maximiser, keep_better, zero_coefficient_error
@@ -18,15 +17,15 @@ from skzinb._solver.problem.problem import Problem
 
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
-# The nodes that are enough to compare the starts of a random intercept.
+# The nodes that are enough to compare the starts of a random effect.
 _COARSE_NODES = 5
 
 
 def wide_search(maximiser: Maximiser, tolerance: float) -> Solution:
     """Return the highest maximum that a wide search finds. ``n_starts`` forces a search of about that size."""
     problem, totals, n_starts = maximiser.problem, maximiser.problem.totals, maximiser.problem.settings.n_starts
-    if problem.n_nodes:
-        return _with_random_intercept(maximiser, tolerance, wide_search, np.arange(problem.n_problems))
+    if problem.random:
+        return _with_random_effects(maximiser, tolerance, wide_search, np.arange(problem.n_problems))
     solution = maximiser.first_maximum(tolerance)
     if problem.layout.inflation is None or n_starts == 1:
         return solution
@@ -60,8 +59,8 @@ def short_search(maximiser: Maximiser, tolerance: float, problems: Array | None 
     """Return some problems' best maxima from a few starts, which is enough where a prior rules steps out."""
     problem = maximiser.problem
     problems = np.arange(problem.n_problems) if problems is None else problems
-    if problem.n_nodes:
-        return _with_random_intercept(maximiser, tolerance, short_search, problems)
+    if problem.random:
+        return _with_random_effects(maximiser, tolerance, short_search, problems)
     if problem.layout.inflation is None or problem.settings.n_starts == 1:
         return maximiser.first_maximum(tolerance).take(problems)
     if (sampled := _on_search_sample(maximiser)) is not None:
@@ -102,12 +101,12 @@ def _try_many_starts(
         keep_better(solution, problems[alike], found)
 
 
-def _with_random_intercept(
+def _with_random_effects(
     maximiser: Maximiser, tolerance: float, search: Callable[[Maximiser, float], Solution], problems: Array
 ) -> Solution:
-    """Return some problems' maxima, starting from what a search finds without the random intercept."""
+    """Return some problems' maxima, starting from what a search finds without the random effects."""
     problem, place = maximiser.problem, maximiser.problem.layout["random"]
-    fixed = maximiser.within(replace(problem, n_nodes=0), np.delete(np.arange(problem.width), place))
+    fixed = maximiser.within(replace(problem, random=(), n_nodes=0), np.delete(np.arange(problem.width), place))
     starts = search(fixed, ROUGH).params[problems, None]
     if problem.layout.inflation is not None:
         # The groups may explain zeros that the plain fit took for structural, or the reverse.
@@ -115,27 +114,40 @@ def _with_random_intercept(
         typical = MixtureStarts(sample, problems, first_guess(sample, fixed.penalty)[problems]).typical()
         starts = np.hstack([starts, typical])
     # The groups will explain some of what the constants did.
-    constants = fixed.problem.layout.scalars
-    starts[..., constants] = np.maximum(0.7 * np.abs(starts[..., constants]), 0.1)
-    starts = np.insert(starts, place.start, RANDOM_SD.start, axis=2)
+    size = _likely_sd(fixed.problem, starts) / np.sqrt(len(problem.random))
+    for at in fixed.problem.layout.mirrored:
+        starts[..., at] = np.maximum(0.7 * np.abs(starts[..., at]), 0.1)
+    variances = [parameter.start for parameter in problem.layout.constants.values()][place.start - place.stop :]
+    starts = np.concatenate([starts, size * variances], axis=2)
     if starts.shape[1] > 1:
-        coarse = replace(maximiser, problem=replace(problem, n_nodes=_COARSE_NODES))
+        coarse = replace(maximiser, problem=replace(problem, n_nodes=_COARSE_NODES)) if problem.n_nodes else maximiser
         starts = coarse.best_of(starts, problems, ROUGH).params[:, None]
     return maximiser.best_of(_from_some_groups(maximiser, starts), problems, tolerance)
+
+
+def _likely_sd(fixed: Problem, params: Array) -> Array:
+    """Return, in the predictor's unit, the scatter that each fit without random effects leaves them to explain."""
+    if (base := fixed.family.without_scale()) is fixed.family:
+        return np.ones((*params.shape[:-1], 1))
+    predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
+    information = base.expected_information([predictor])[0, 0] * fixed.totals.observation_weight
+    return np.fmin(np.exp(params[..., -1:]) / np.sqrt(information) / fixed.predictor_unit, 1)
 
 
 def _from_some_groups(maximiser: Maximiser, starts: Array) -> Array:
     """With many groups, take the early steps on a share of them."""
     problem, share = maximiser.problem, thresholds.START_SAMPLE_SHARE
-    whole = problem.rows.local("random_intercept").whole
-    assert whole.groups is not None
+    whole = problem.rows.local("A random effect").whole
+    if whole.groups is None:
+        return starts
     few = whole.groups[-1] < thresholds.START_SAMPLE_GROUPS or whole.n_rows < thresholds.START_SAMPLE_GROUPED_ROWS
     if few or problem.n_problems > 1:
         return starts
     sample = problem.on(LocalRows(whole.take(np.flatnonzero(whole.groups % round(1 / share) == 0))))
     rough = maximiser.on_sample(sample, share).with_ridge().maximise(starts[0], 1.0)
-    # σ = 0 is a stationary point, which the other groups could not leave.
-    return rough.params[None] if rough.converged[0] and abs(rough.params[0, problem.layout["random"]]) > 0.1 else starts
+    # A variance of 0 is a stationary point, which the other groups could not leave.
+    inside = all(abs(rough.params[0, at[0]]) > 0.1 for at in problem.layout.mirrored)
+    return rough.params[None] if rough.converged[0] and inside else starts
 
 
 def with_enough_nodes(maximiser: Maximiser, solution: Solution) -> tuple[Problem, Solution]:

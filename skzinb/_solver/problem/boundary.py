@@ -10,6 +10,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.information import Axes, Information, principal_axes
 from skzinb._core.linalg import unit_columns
+from skzinb._families.parameters import RANDOM_SD
 from skzinb._families.support import COUNTS
 from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.likelihood.sums import Likelihood
@@ -82,10 +83,17 @@ def find_boundary(
     likelihood, unit_free = problem.likelihood, problem.family.link.unit_free
     unit = np.asarray(likelihood.unit(np.array([value]))).item()
     at_zero, flat = np.zeros(problem.width, bool), np.zeros((problem.width, 0))
-    for at, parameter in problem.layout.constants.items():
-        if parameter.boundary and abs(information.diagonal()[at]) * params[at] ** 2 < 1e-5 * unit:
-            zeroed = np.where(np.arange(problem.width) == at, 0.0, params)
-            at_zero[at] = likelihood.value_and_gradient(zeroed[None], np.zeros(1, int))[0][0] > value - 1e-6 * unit
+
+    def value_at(point: Array) -> float:
+        return likelihood.value_and_gradient(point[None], np.zeros(1, int))[0][0]
+
+    for at in problem.layout.mirrored:
+        parameter = problem.layout.constants[at[0]]
+        may_vanish = parameter.boundary or parameter is RANDOM_SD
+        if may_vanish and np.abs(information.diagonal()[at]) @ params[at] ** 2 < 1e-5 * unit:
+            zeroed = np.where(np.isin(np.arange(problem.width), at), 0.0, params)
+            # Under REML the value has a further term.
+            at_zero[at] = value_at(zeroed) > (value_at(params) if problem.settings.restricted else value) - 1e-6 * unit
     if well_determined(problem, information.take(None), np.array([value]))[0]:
         return Boundary(at_zero, flat)
 

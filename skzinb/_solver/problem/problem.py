@@ -12,10 +12,11 @@ from scipy.linalg import block_diag
 from skzinb._core import Array, WithoutCaches, cached_property
 from skzinb._core.information import DenseInformation, Information, assemble
 from skzinb._core.information.assembly import Placed
+from skzinb._core.random_effects import RandomEffect
 from skzinb._core.terms import QuadraticPenalty
 from skzinb._families import Family, Layout
-from skzinb._families.parameters import RANDOM_SD
-from skzinb._solver.likelihood.quadrature import GroupedLikelihood
+from skzinb._solver.likelihood.laplace import LaplaceLikelihood
+from skzinb._solver.likelihood.quadrature import NODE_COUNTS, GroupedLikelihood
 from skzinb._solver.likelihood.rows import Block, LocalRows, Rows
 from skzinb._solver.likelihood.sums import Likelihood
 from skzinb._solver.likelihood.totals import Totals
@@ -36,12 +37,20 @@ class Settings:
     max_iter: int = MAX_ITER
     # The size of a wide search, if one is asked for.
     n_starts: int | None = None
+    # Whether a normal model's variances are estimated by REML.
+    restricted: bool = False
 
 
 @lru_cache(maxsize=64)
-def layout_of(family: Family, widths: tuple[int, ...], n_nodes: int) -> Layout:
-    """Return the layout of a family with parts of these widths, and with a random intercept if there are nodes."""
-    return Layout((*family.parameters, RANDOM_SD) if n_nodes else family.parameters, widths)
+def layout_of(family: Family, widths: tuple[int, ...], random: tuple[RandomEffect, ...]) -> Layout:
+    """Return the layout of a family with parts of these widths, and with these random terms."""
+    return Layout(family.parameters, widths, random)
+
+
+def nodes_for(family: Family, random: Sequence[RandomEffect]) -> int:
+    """Return the quadrature nodes to start with, which a single scalar effect gets if every node has a valid mean."""
+    is_scalar = [effect.width for effect in random] == [1]
+    return NODE_COUNTS[0] * (is_scalar and family.link.unit_free and np.isinf(family.valid_predictors).all().item())
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +95,13 @@ class Problem:
     # One for each of the family's first parameters, which have designs.
     parts: tuple[Conditioned, ...]
     settings: Settings
-    # Quadrature nodes of the random intercept, or 0 without one.
+    random: tuple[RandomEffect, ...] = ()
+    # The nodes that integrate a single scalar effect. With 0, random effects get Laplace's approximation.
     n_nodes: int = 0
     # Whether the rows and their weights are still those that the parts' cross-products are from.
     as_conditioned: bool = True
+    # A large change in the mean part.
+    predictor_unit: float = 1.0
 
     @classmethod
     def of(
@@ -98,6 +110,7 @@ class Problem:
         rows: Rows,
         penalties: Sequence[Sequence[QuadraticPenalty]],
         settings: Settings,
+        random: tuple[RandomEffect, ...] = (),
         n_nodes: int = 0,
         known: Sequence[Array | None] | None = None,
         totals: Totals | None = None,
@@ -111,7 +124,7 @@ class Problem:
         combinations = [part.combinations for part in parts]
         if any(matrix is not None for matrix in combinations):
             rows = rows.transform(partial(_recombine, combinations))
-        return cls(family, rows, totals, parts, settings, n_nodes)
+        return cls(family, rows, totals, parts, settings, random, n_nodes, predictor_unit=predictor_unit(family, rows))
 
     def on(self, rows: Rows) -> Problem:
         """Return the problem on other rows or responses, in the same coordinates."""
@@ -142,7 +155,7 @@ class Problem:
     @cached_property
     def layout(self) -> Layout:
         """The layout of the working parameters."""
-        return layout_of(self.family, tuple(part.width for part in self.parts), self.n_nodes)
+        return layout_of(self.family, tuple(part.width for part in self.parts), self.random)
 
     @cached_property
     def width(self) -> int:
@@ -157,7 +170,10 @@ class Problem:
     def metric(self) -> Information:
         """The mean squared change in the predictors, whose form the other matrices take if they can."""
         grams = [part.gram for part in self.parts]
-        return grams[0] if len(self.layout.parameters) == 1 else self._block_diagonal(grams, np.array(_CONSTANT_METRIC))
+        if len(grams) == 1 and not self.layout.constants:
+            return grams[0]
+        grams[0] = grams[0] if self.predictor_unit == 1 else grams[0].scaled(self.predictor_unit**-2)
+        return self._block_diagonal(grams, np.array(_CONSTANT_METRIC))
 
     def _block_diagonal(self, blocks: Sequence[Information], on_constants: Array) -> Information:
         placed, scalars = list(map(Placed, self.layout.spans, self.layout.spans, blocks)), self.layout.scalars
@@ -180,17 +196,27 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         arguments = self.family, self.layout, self.rows, self.totals, self.metric
-        likelihood = GroupedLikelihood(*arguments, self.n_nodes) if self.n_nodes else Likelihood(*arguments)
+        if self.random:
+            return GroupedLikelihood(*arguments, self.n_nodes) if self.n_nodes else LaplaceLikelihood(*arguments)
+        likelihood = Likelihood(*arguments)
         if self.family.is_quadratic and self.knows_gram:
             likelihood.fixed_information = self.metric.scaled(self.totals.weight[0])
         return likelihood
+
+    @cached_property
+    def laplace(self) -> LaplaceLikelihood:
+        """Laplace's approximation, which describes the effects under quadrature too."""
+        likelihood = self.likelihood
+        if isinstance(likelihood, LaplaceLikelihood):
+            return likelihood
+        return LaplaceLikelihood(self.family, self.layout, self.rows, self.totals, self.metric)
 
     @cached_property
     def penalties(self) -> Penalties:
         """The penalties on all the parameters. At ρ = 0 each is worth the information of one unit a row."""
         given: list[QuadraticPenalty] = []
         working: list[QuadraticPenalty] = []
-        start, weight = 0, self.totals.weight.mean()
+        start, weight = 0, self.totals.weight.mean() / self.predictor_unit**2
         for span, part in zip(self.layout.spans, self.parts, strict=True):
             for out, penalties, by in ((given, part.given_penalties, start), (working, part.penalties, span.start)):
                 out += [penalty.shifted(by).scaled(weight) for penalty in penalties]
@@ -200,6 +226,17 @@ class Problem:
     def penalty(self, log_strengths: Array) -> Information | None:
         """Return the smoothing penalty for each row of ρ, or None if there is nothing to smooth."""
         return self.penalties.information(log_strengths, self.metric) if self.is_smoothed else None
+
+
+def predictor_unit(family: Family, rows: Rows) -> float:
+    """Return the spread of y on the scale of the link, if that has units and the likelihood has none."""
+    if family.link.unit_free or family.without_scale() is family:
+        return 1.0
+    y = rows.local("A random effect").whole.y
+    spread, level = y.std(axis=1).mean(), np.abs(y).mean()
+    return float(
+        (spread or level or 1) / np.abs(family.link.jet(family.link.forward(np.array([level or 1])))[1].item())
+    )
 
 
 def _recombine(combinations: list[Array | None], block: Block) -> Block:

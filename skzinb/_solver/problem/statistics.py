@@ -48,7 +48,7 @@ def among_parts(cells: Cells, block: Block) -> Cells:
 def _block_expected(likelihood: Likelihood, arguments: Array, block: Block) -> Information:
     eta = likelihood.predictors(block, arguments)
     cells = among_parts(likelihood.family.expected_information(eta, block.trials), block)
-    last = len(likelihood.layout.parameters) - 1
+    last = len(block.designs) + len(likelihood.layout.constants) - 1
     cells.setdefault((last, last), np.zeros(cells[MEAN, MEAN].shape))
     return information_of(block.designs, cells, block.stack_weights())
 
@@ -127,7 +127,7 @@ def statistics_of(
     """
     family, totals, likelihood = problem.family, problem.totals, problem.likelihood
     arguments = likelihood.arguments(np.atleast_2d(working))[0]
-    is_glm, level, best = len(problem.parts) == 1 and not problem.n_nodes, None, None
+    is_glm, level, best = len(problem.parts) == 1 and not problem.random, None, None
     if is_glm and intercept is not None:
         best = family.best_constant(rate := totals.response / totals.size)
         level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))

@@ -1,5 +1,7 @@
 """The immutable record of one fit, or of a stack of them. It holds no rows."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +10,12 @@ import numpy as np
 from skzinb._core import Array, WithoutCaches, cached_property
 from skzinb._core.design import Design
 from skzinb._core.information import Information
+from skzinb._core.random_effects import RandomEffect
 from skzinb._families import ZERO, Family, Layout
 from skzinb._solver.problem.prior import Prior
 from skzinb._solver.problem.problem import Coordinates, Settings, layout_of
 from skzinb._solver.problem.statistics import Statistics
+from skzinb._solver.record.effects import Effects
 from skzinb._solver.strength.prior_width import widest
 
 
@@ -90,25 +94,32 @@ class Fit(WithoutCaches):
     # The open directions in the user's parameters, of unit length in the columns' sizes. Shape (p, k).
     aliased: Array
     diverging: Array
-    # Marks a constant whose maximum is at 0. Shape (p,).
+    # Marks a constant whose maximum is at the end of its range, and a correlation that is then undefined. Shape (p,).
     at_zero: Array
+    random: tuple[RandomEffect, ...] = ()
     n_nodes: int = 0
-    # The posterior mode of each group's random effects.
-    effects: Array | None = None
+    # What a single fit says of each level's random effects.
+    effects: Effects | None = None
     statistics: Statistics | None = None
     smoothing: Smoothing | None = None
     stabilisation: Stabilisation | None = None
+    # Under REML, the maximum-likelihood fit, which is the one to compare with other models.
+    unrestricted: Fit | None = None
 
     @cached_property
     def layout(self) -> Layout:
         """The layout of the user's parameters."""
-        return layout_of(self.family, tuple(map(len, self.coordinates.sizes)), self.n_nodes)
+        return layout_of(self.family, tuple(map(len, self.coordinates.sizes)), self.random)
 
     @cached_property
     def working_layout(self) -> Layout:
         parts = zip(self.coordinates.parts, self.layout.widths, strict=True)
         widths = tuple(width if part is None else part.shape[1] for part, width in parts)
-        return layout_of(self.family, widths, self.n_nodes)
+        return layout_of(self.family, widths, self.random)
+
+    @property
+    def by_maximum_likelihood(self) -> Fit:
+        return self.unrestricted or self
 
     @property
     def natural_slopes(self) -> Array:
@@ -146,6 +157,11 @@ class Fit(WithoutCaches):
         """The objective at ``reference`` with its priors, but without any smoothing penalty."""
         return self.value if self.stabilisation is None else self.stabilisation.log_posterior
 
+    @property
+    def peak(self) -> Any:
+        """That objective with the penalty."""
+        return self.log_posterior - (0 if self.penalty is None else self.penalty.form(self.reference) / 2)
+
     def widened(self, covariance: Information) -> Information:
         """Turn a covariance of the working parameters around ``reference`` into one around the estimate."""
         if self.stabilisation is None:
@@ -174,7 +190,7 @@ class Fit(WithoutCaches):
     @property
     def is_glm(self) -> bool:
         """Whether there is one part and no random effect, so that a saturated model bounds this one."""
-        return len(self.layout.parts) == 1 and not self.n_nodes
+        return len(self.layout.parts) == 1 and not self.random
 
     @property
     def pearson_scale(self) -> Any:
@@ -191,7 +207,7 @@ class Fit(WithoutCaches):
         """The family's dispersion, which is NaN if it has a design, or else its scale."""
         if "dispersion" in self.layout:
             at = self.layout["dispersion"].start
-            return float(self.params[at]) if at in self.layout.constants else np.nan
+            return self.family.dispersion(float(self.params[at])) if at in self.layout.constants else np.nan
         return float(self.scale if self.family.scale.estimated else self.family.fixed_dispersion)
 
     @property
@@ -204,8 +220,22 @@ class Fit(WithoutCaches):
 
     @property
     def is_on_boundary(self) -> bool:
-        """Whether the fit is a limit: a variance of 0, no inflation, or coefficients that diverge."""
-        return bool(self.at_zero.any() or self.diverging.size)
+        """Whether the fit is a limit: a variance of 0, a perfect correlation, no inflation, or a divergence."""
+        return bool(self.at_zero.any() or self.diverging.size or any(self.singular_terms))
+
+    @property
+    def singular_terms(self) -> list[bool]:
+        """Which random terms have no variance in some direction."""
+        return [not self.working[span][: effect.width].all() for effect, span in self.working_layout.random_spans]
+
+    @property
+    def undefined(self) -> Array:
+        """Marks the correlations of an effect that has no variance."""
+        out = np.zeros(self.params.shape, bool)
+        for effect, span in self.layout.random_spans:
+            (rows, columns), is_zero = effect.entries, self.params[..., span] == 0
+            out[..., span] = (rows != columns) & (is_zero[..., rows] | is_zero[..., columns])
+        return out
 
     @cached_property
     def open_directions(self) -> Array:

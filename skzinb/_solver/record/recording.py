@@ -1,21 +1,22 @@
 """Turn maxima into the record of a fit."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from skzinb._core import Array
-from skzinb._core.information import Information, principal_axes
-from skzinb._solver.likelihood.quadrature import GroupedLikelihood, Grouping
-from skzinb._solver.likelihood.rows import Block
+from skzinb._core.information import DenseInformation, Information, principal_axes
+from skzinb._core.linalg import solve_positive
+from skzinb._families import Layout
+from skzinb._solver.likelihood.expansion import Expansion
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.boundary import Boundary, find_boundary, remaining_axes, well_determined
 from skzinb._solver.problem.prior import Prior, log_priors
 from skzinb._solver.problem.problem import Problem
 from skzinb._solver.problem.statistics import statistics_of
+from skzinb._solver.record.effects import effects_of
 from skzinb._solver.record.fit import Fit, Observed, Smooth, Smoothing, Stabilisation
 from skzinb._solver.strength.maxima import Maxima, allowance_for_skew
 from skzinb._solver.strength.smoothing import with_positive_data
@@ -36,7 +37,7 @@ def record_stack(problem: Problem, maxima: Maxima) -> Fit:
 def needs_no_examination(problem: Problem, maxima: Maxima) -> Array:
     """Say which fits of a stack ``record_stack`` describes as fully as ``record_one`` would."""
     solution, family = maxima.solution, problem.family
-    if problem.is_smoothed or problem.n_nodes or problem.coordinates.matrix is not None or family.reports_expected:
+    if problem.is_smoothed or problem.random or problem.coordinates.matrix is not None or family.reports_expected:
         return np.zeros(problem.n_problems, bool)
     interior = (np.abs(solution.params[:, problem.layout.scalars]) > 1e-2).all(axis=1) & ~maxima.stabilised
     return interior & solution.converged & well_determined(problem, solution.information, solution.value)
@@ -47,7 +48,7 @@ def with_statistics(problem: Problem, fit: Fit) -> Fit:
     return fit if fit.statistics else replace(fit, statistics=statistics_of(problem, fit.working, fit.value)[0])
 
 
-def record_one(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
+def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restricted: bool = False) -> Fit:
     """Examine a single problem's maximum, and write down all that later work needs."""
     solution, priors, value = maxima.solution, maxima.priors, _unpenalised_value(problem, maxima)
     held = [prior.part for prior in priors]
@@ -56,7 +57,10 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     statistics, reported = statistics_of(problem, working, value, boundary.threshold, intercept)
 
     information, penalty = maxima.reference.information, problem.penalty(maxima.log_strengths)
-    if reported is not None:
+    found = problem.laplace.expansion(working) if problem.random else None
+    if found is not None and problem.family.is_normal:
+        information = _as_linear_model(problem, information, found, penalty)
+    elif reported is not None:
         information = reported.plus(penalty, log_priors(problem, priors, working[None])[1])
     elif penalty is not None and problem.layout.inflation is not None:
         information = with_positive_data(problem, information, maxima.log_strengths)
@@ -74,8 +78,10 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
         working=working,
         converged=bool(fit.converged and maxima.reference.converged[0]) and definite,
         diverging=_unit_length(coordinates.to_user(boundary.flat.T).T, coordinates.all_sizes),
-        at_zero=np.append(np.zeros(fit.layout.n_coefficients, bool), boundary.at_zero[problem.layout.scalars]),
-        effects=_effects(problem, working),
+        at_zero=np.append(
+            np.zeros(fit.layout.n_coefficients, bool), _at_end_of_range(problem.layout, working, boundary.at_zero)
+        ),
+        effects=None if found is None else effects_of(problem, found, working, bread, is_restricted=is_restricted),
         statistics=statistics,
         smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, smoothing.log_strengths)),
         stabilisation=stabilisation,
@@ -118,6 +124,7 @@ def _record(problem: Problem, maxima: Maxima, bread: Information, value: Array, 
         aliased=_unit_length(aliased, coordinates.all_sizes),
         diverging=aliased[:, :0],
         at_zero=np.zeros(len(aliased), bool),
+        random=problem.random,
         n_nodes=problem.n_nodes,
         smoothing=smoothing,
         stabilisation=stabilisation,
@@ -178,15 +185,20 @@ def _smooths(problem: Problem, bread: Information, log_strengths: Array) -> tupl
     return tuple(out)
 
 
-def _block_modes(likelihood: GroupedLikelihood, working: Array, block: Block) -> list[tuple[Array, Array]]:
-    assert block.groups is not None
-    modes = likelihood.posterior(block, likelihood.arguments(working[None])[0], np.zeros(1, int)).modes
-    return [(block.groups[Grouping(block).starts], modes * working[likelihood.layout["random"]])]
+def _as_linear_model(problem: Problem, information: Information, found: Expansion, penalty: Any) -> Information:
+    """Return a normal model's information as lme4 has it: the coefficients' is that at the estimated variances."""
+    width, out = problem.layout.n_coefficients, information.dense()[0].copy()
+    out[width:, width:] -= out[width:, :width] @ solve_positive(out[:width, :width], out[:width, width:])
+    out[:width], out[:, :width] = 0, 0
+    out[:width, :width] = found.coefficient_information + (0 if penalty is None else penalty.dense()[0, :width, :width])
+    return DenseInformation(out[None])
 
 
-def _effects(problem: Problem, working: Array) -> Array | None:
-    if not isinstance(problem.likelihood, GroupedLikelihood):
-        return None
-    found = problem.rows.sum(partial(_block_modes, problem.likelihood, working))
-    codes, modes = map(np.concatenate, zip(*found, strict=True))
-    return np.bincount(codes, modes)
+def _at_end_of_range(layout: Layout, working: Array, at_zero: Array) -> Array:
+    """Say which natural constants are on a boundary, given the working ones that are 0."""
+    out, natural = at_zero.copy(), layout.natural(working)
+    for effect, span in layout.random_spans:
+        (rows, columns), sds = effect.entries, natural[span][: effect.width]
+        is_perfect = (rows != columns) & (np.abs(natural[span]) > 1 - 1e-14)
+        out[span] = at_zero[span].any() & ((sds[rows] * sds[columns] == 0) | is_perfect)
+    return out[layout.scalars]

@@ -8,6 +8,8 @@ import numpy as np
 from skzinb._core import Array, for_problems
 from skzinb._core.design import Design
 from skzinb._core.information import Information, principal_axes
+from skzinb._families import Family, Predictors
+from skzinb._families.base import Cells
 from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.likelihood.sums import information_of
 from skzinb._solver.problem.prior import Prior
@@ -58,22 +60,25 @@ class RowScores:
         scalars = [Design.of(np.bincount(units, score, n_units)[None]) for score in scores[len(parts) :]]
         return Design.side_by_side(parts + scalars)
 
-    def forms(self, block: Block, bread: Array) -> dict[tuple[int, int], Array]:
+    def forms(self, block: Block, bread: Array) -> Cells:
         """Return each row's covariance of each pair of predictors; ``bread`` is the inverse expected information."""
         pairs = combinations_with_replacement(enumerate(zip(block.designs, self.spans, strict=True)), 2)
         return {
             (i, j): left.row_forms(bread[rows, columns], right) for (i, (left, rows)), (j, (right, columns)) in pairs
         }
 
-    def leverages(self, block: Block, forms: dict[tuple[int, int], Array]) -> list[Array]:
+    def leverages(self, block: Block, forms: Cells) -> list[Array]:
         """Return the rows' leverages on each predictor."""
-        eta = self.likelihood.predictors(block, self.arguments)
-        cells = self.likelihood.family.expected_information(eta, block.trials)
-        out = [np.zeros(block.n_rows) for _ in block.designs]
-        for (i, j), cell in among_parts(cells, block).items():
-            for k in {i, j}:
-                out[k] += cell[0] * forms[i, j]
-        return out if block.weights is None else [leverage * block.prior_weights for leverage in out]
+        return leverages(self.likelihood.family, block, self.likelihood.predictors(block, self.arguments), forms)
+
+
+def leverages(family: Family, block: Block, eta: Predictors, forms: Cells) -> list[Array]:
+    """Return the rows' leverages on each part, given the covariances of their predictors."""
+    out = [np.zeros(block.n_rows) for _ in block.designs]
+    for (i, j), cell in among_parts(family.expected_information(eta, block.trials), block).items():
+        for k in {i, j}:
+            out[k] += np.ravel(cell) * forms[i, j]
+    return out if block.weights is None else [leverage * block.prior_weights for leverage in out]
 
 
 def expected_bread(problem: Problem, working: Array, penalty: Information | None, priors: Sequence[Prior]) -> Array:

@@ -24,7 +24,9 @@ def without_columns(problem: Problem, block: Block, part: int, columns: slice) -
         if not columns.start <= penalty.columns.start < columns.stop
     ]
     rows = LocalRows(replace(block, designs=tuple(designs)))
-    return Problem.of(problem.family, rows, penalties, problem.settings, problem.n_nodes, totals=problem.totals)
+    return Problem.of(
+        problem.family, rows, penalties, problem.settings, problem.random, problem.n_nodes, totals=problem.totals
+    )
 
 
 def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
@@ -70,10 +72,10 @@ def priors_within(small: Problem, large: Problem, priors: Sequence[Prior]) -> tu
 
 def score_statistic(problem: Problem, working: Array, priors: Sequence[Prior]) -> float:
     """Return U' I⁻¹ U at a point, with the expected information where R uses it."""
-    objective = penalised(problem.likelihood, problem, priors)
+    objective = penalised(problem.likelihood.precise(), problem, priors)
     _, (gradient,), information = objective.evaluate(working[None], np.zeros(1, int))
     matrix, size = information.dense()[0], np.sqrt(problem.metric.diagonal())
-    if problem.family.is_orthogonal and not problem.n_nodes:
+    if problem.family.is_orthogonal and not problem.random:
         # That has no information on the constants, so the pseudo-inverse holds them fixed.
         matrix = expected_information(problem, working, priors).dense()
     inverse = np.linalg.pinv(matrix / np.outer(size, size), rtol=1e-12, hermitian=True)

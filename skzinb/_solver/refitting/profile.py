@@ -5,10 +5,11 @@ import numpy as np
 from skzinb._core import Array, thresholds
 from skzinb._core.linalg import whiten
 from skzinb._solver.optimiser.newton import maximise
-from skzinb._solver.optimiser.objective import Restricted, free_directions
+from skzinb._solver.optimiser.objective import Objective, Restricted, free_directions
 from skzinb._solver.problem.problem import Problem
 from skzinb._solver.record.fit import Fit
 from skzinb._solver.refitting.refit import objective_of
+from skzinb._solver.refitting.variance_profile import variance_limits
 
 # A profile that is still under the level this many Wald half-widths out has no limit.
 _FARTHEST = 1e3
@@ -20,15 +21,22 @@ def profile_limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Arr
 
     A limit is infinite if the profile never falls that far, and NaN if its refits failed.
     """
+    estimates, fit = fit.params[which], fit.by_maximum_likelihood
     at_once = max(1, thresholds.MEMORY_CELLS // problem.width**2)
-    limits = np.vstack([_limits(problem, fit, which[i : i + at_once], drop) for i in range(0, len(which), at_once)])
-    # The profile is that of the widest prior, and a narrower one may have drawn the estimate beyond it.
-    return np.column_stack([np.minimum(limits[:, 0], fit.params[which]), np.maximum(limits[:, 1], fit.params[which])])
+    objective, limits = objective_of(problem, fit, fit.widest), np.empty((len(which), 2))
+    top = fit.peak
+    # The parameters of random terms, and a scale beside them, come last.
+    first = fit.layout.n_coefficients + len(fit.family.without_scale().parameters) - len(fit.layout.parts)
+    linear = np.flatnonzero(which < first)
+    for chunk in (linear[i : i + at_once] for i in range(0, len(linear), at_once)):
+        limits[chunk] = _limits(problem, objective, fit, which[chunk], top, drop)
+    for i in np.flatnonzero(which >= first):
+        limits[i] = variance_limits(objective, fit, which[i] + problem.width - fit.layout.width, top, drop)
+    # A narrower prior than the widest, or REML, may have drawn the estimate beyond the profile.
+    return np.column_stack([np.minimum(limits[:, 0], estimates), np.maximum(limits[:, 1], estimates)])
 
 
-def _limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Array:
-    objective = objective_of(problem, fit, fit.widest)
-    top = fit.log_posterior - (0 if fit.penalty is None else fit.penalty.form(fit.reference) / 2)
+def _limits(problem: Problem, objective: Objective, fit: Fit, which: Array, top: float, drop: float) -> Array:
     rows = fit.coordinates.to_working(np.eye(len(fit.params))[which]).repeat(2, axis=0)
     scalar = (which >= fit.layout.n_coefficients).repeat(2)
     signs = np.tile([-1.0, 1.0], len(which)) * np.where(scalar, np.copysign(1, rows @ fit.reference), 1)

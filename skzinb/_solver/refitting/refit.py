@@ -38,8 +38,9 @@ def refit(stack: Problem, fit: Fit, start: Array | None = None, tolerance: float
     """
     starts = np.tile(fit.working if start is None else start, (stack.n_problems, 1))
     # A constant of 0 is a stationary point, which no resample could leave.
-    constants = starts[:, stack.layout.scalars]
-    constants[constants == 0] = 0.1 / np.sqrt(1 + np.mean(stack.totals.response / stack.totals.weight))
+    level = np.mean(stack.totals.response / stack.totals.weight) * stack.family.support.discrete
+    for at, *_ in stack.layout.mirrored:
+        starts[starts[:, at] == 0, at] = 0.1 / np.sqrt(1 + level)
     first = _BEFORE_SMOOTHING if stack.is_smoothed else tolerance
     stabiliser = Stabiliser(stack, np.tile(fit.log_strengths, (stack.n_problems, 1)), first)
     if stack.settings.prior is not None and fit.has_no_inflation and start is None:

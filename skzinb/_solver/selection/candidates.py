@@ -16,8 +16,10 @@ from skzinb._core.information import DenseInformation, Information
 from skzinb._core.linalg import solve_positive, whiten
 from skzinb._core.terms import ScadPenalty, Term
 from skzinb._core.threads import row_slices, thread_map
+from skzinb._families import MEAN
 from skzinb._families.glm import Gaussian
 from skzinb._solver.problem.problem import Coordinates, Settings
+from skzinb._solver.record.effects import Effects, TermEffects
 from skzinb._solver.record.fit import Fit, Observed
 from skzinb._solver.selection.mixed import CrossProducts, Subjects, by_likelihood, by_moments, residual_combination
 from skzinb._solver.selection.scad import ScadProblem
@@ -200,7 +202,7 @@ class Candidate:
             aliased=no_directions,
             diverging=no_directions,
             at_zero=np.zeros(len(params), bool),
-            effects=effects,
+            effects=Effects((TermEffects(MEAN, effects),)),
         )
         return fit, model.components, DenseInformation(sandwich)
 

@@ -48,8 +48,9 @@ class Maxima:
 
     def aligned_reference(self, problem: Problem) -> Array:
         """Return the reference fits' parameters, with the free signs of the constants as the estimates have them."""
-        out, scalars = self.reference.params.copy(), problem.layout.scalars
-        out[:, scalars] = np.copysign(out[:, scalars], self.solution.params[:, scalars])
+        out = self.reference.params.copy()
+        for at in problem.layout.mirrored:
+            out[:, at] *= np.copysign(1, np.vecdot(out[:, at], self.solution.params[:, at]))[:, None]
         return out
 
     def single(self, index: int) -> Maxima:

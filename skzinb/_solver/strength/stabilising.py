@@ -61,7 +61,7 @@ class Stabiliser:
         problem, maximiser, totals = self.problem, self.maximiser, self.problem.totals
         if self.rule is None or not self.is_mixture or problem.settings.n_starts is not None:
             return self.review(wide_search(maximiser, self.tolerance))
-        if problem.n_nodes or totals.n_rows * problem.width * problem.n_problems < thresholds.SEVERAL_STARTS_CELLS:
+        if problem.random or totals.n_rows * problem.width * problem.n_problems < thresholds.SEVERAL_STARTS_CELLS:
             return self.anew(None)
         if maximiser.sample_share is not None:
             solution = maximiser.first_maximum(self.tolerance)
