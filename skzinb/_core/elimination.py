@@ -32,7 +32,8 @@ class Pattern:
         places = columns.astype(kind, copy=False), np.append(0, ends).astype(kind)
         self._matrix = sp.csr_array((np.broadcast_to(0.0, len(columns)), *places), (len(ends), width))
         self._transpose = self._matrix.T
-        self.columns = self._matrix.indices
+        # NumPy would widen 32-bit positions at each use.
+        self.columns = columns
 
     def dot(self, values: Array, other: Any) -> Any:
         return _filled(self._matrix, values) @ other

@@ -45,6 +45,10 @@ class Scaled(Family):
     def is_normal(self) -> bool:
         return self.base.is_quadratic
 
+    @property
+    def is_orthogonal(self) -> bool:
+        return True
+
     def without_scale(self) -> Family:
         return self.base
 

@@ -270,9 +270,9 @@ class Reader:
         return self.new_rows(seen.table, seen.y, checked=checked, **row_data)
 
 
-def group_order(block: Block) -> Array | slice:
-    """Return the order of the rows that puts each independent group's together."""
-    return slice(None) if block.groups is None else np.argsort(block.groups, kind="stable")
+def group_order(block: Block) -> Array:
+    """Return the order that puts each independent group's rows together, or else those of the largest grouping."""
+    return np.argsort(block.groups if block.groups is not None else block.finest_levels, kind="stable")
 
 
 def sorted_by_group(block: Block, reader: Reader) -> Block:

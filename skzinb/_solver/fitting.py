@@ -17,8 +17,8 @@ from skzinb._solver.strength.maxima import Maxima
 from skzinb._solver.strength.smoothing import smooth, starting_strengths
 from skzinb._solver.strength.stabilising import Stabiliser
 
-# The tolerance of the ascent that confirms a mixed model's maximum.
-_VERIFIED = 1e-8
+# The tolerances of the ascent that finds a mixed model's maximum, and of the one that confirms it.
+_BEFORE_VERIFYING, _VERIFIED = 1e-6, 1e-8
 # The share of the residual standard deviation that REML's start adds to each random one.
 _OFF_ZERO = 0.05
 
@@ -59,8 +59,9 @@ def _ascend(
 
 def solve(problem: Problem) -> Maxima:
     """Maximise a stack of likelihoods, choosing any priors and smoothing."""
-    stabiliser = Stabiliser(problem, starting_strengths(problem), ROUGH if problem.is_smoothed else TOLERANCE)
-    return smoothed(problem, stabiliser.from_scratch(), TOLERANCE)
+    tolerance = _BEFORE_VERIFYING if problem.random else TOLERANCE
+    stabiliser = Stabiliser(problem, starting_strengths(problem), ROUGH if problem.is_smoothed else tolerance)
+    return smoothed(problem, stabiliser.from_scratch(), tolerance)
 
 
 def smoothed(problem: Problem, maxima: Maxima, tolerance: float) -> Maxima:

@@ -7,7 +7,7 @@ docs/mathematics.md derives the rest.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,17 @@ from skzinb._families import Layout
 from skzinb._families.base import Cells
 from skzinb._solver.likelihood.modes import Conditional, Mode, cell
 from skzinb._solver.likelihood.sums import gradient_of, information_of
+
+
+class _Curvature(NamedTuple):
+    """The second derivatives of ℓ - v'v / 2."""
+
+    # Its information with v at its best, and what that has lost by v following the parameters.
+    information: Array
+    lost: Array
+    # How v follows them, and the part of its gradient's change in each entry of a Λ that the rows' scores make.
+    slopes: Array
+    scores: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,8 +133,7 @@ class Expansion:
         return out
 
     @cached_property
-    def _curvature(self) -> tuple[Array, Array, Array]:
-        """The information of ℓ - v'v / 2 at its best v, how v moves, and what each entry of a Λ makes of the scores."""
+    def _curvature(self) -> _Curvature:
         layout, design, cells = self.layout, self.conditional.design, self.mode.rows.information
         designs, entries, first = list(self.conditional.block.designs), self.entries(), layout["random"].start
         matrices = self.matrices + [None] * (len(self.mode.eta) - len(designs))
@@ -152,19 +162,26 @@ class Expansion:
             scores[design.spans[design.terms[t].start + a], i] = sums[t][j]
         cross[:, first:] -= scores
         slopes = -self.mode.factor.solve(cross)
-        return joint[np.ix_(order, order)] + (cross.T * self._effect_repeats) @ slopes, slopes, scores
+        lost = -(cross.T * self._effect_repeats) @ slopes
+        return _Curvature(joint[np.ix_(order, order)] - lost, lost, slopes, scores)
 
     @property
     def slopes(self) -> Array:
         """The derivatives of the mode, with a column for each parameter."""
-        return self._curvature[1]
+        return self._curvature.slopes
 
     @property
     def information(self) -> Array:
         """Nearly minus the Hessian: among the variances, the average of the observed and the expected information."""
-        (joint, _, scores), span = self._curvature, self.layout["random"]
-        out = joint.copy()
-        out[span, span] = (joint[span, span] + (scores.T * self._effect_repeats) @ scores) / 2
+        (joint, lost, slopes, scores), span = self._curvature, self.layout["random"]
+        out, counted = joint.copy(), scores.T * self._effect_repeats
+        out[span, span] = (joint[span, span] + counted @ scores) / 2
+        if self.conditional.family.is_orthogonal:
+            # Then a dispersion acts as one more variance.
+            own = slice(self.layout.n_coefficients, span.start)
+            out[own, own] += lost[own, own] / 2
+            out[span, own] += counted @ slopes[:, own]
+            out[own, span] = out[span, own].T
         terms = zip(self.layout.random_spans, self.triangles, self._triangle_gradients, strict=True)
         for (effect, own), triangle, gradient in terms:
             # The covariance ΛΛ' is itself curved in Λ.
@@ -175,7 +192,7 @@ class Expansion:
     @property
     def coefficient_information(self) -> Array:
         """The information M of the coefficients with the effects integrated out, were the rows' weights fixed."""
-        return self._curvature[0][: self.layout.n_coefficients, : self.layout.n_coefficients]
+        return self._curvature.information[: self.layout.n_coefficients, : self.layout.n_coefficients]
 
     def coefficient_information_slopes(self) -> Array:
         """Return the derivative of M in each constant. A count's dispersion is taken to have none."""

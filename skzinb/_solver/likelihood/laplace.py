@@ -12,6 +12,7 @@ import numpy as np
 from skzinb._core import Array, for_problems, thresholds
 from skzinb._core.information import DenseInformation, Information
 from skzinb._core.linalg import whiten
+from skzinb._core.threads import thread_map
 from skzinb._families import Derivatives, Family, Layout
 from skzinb._solver.likelihood.expansion import Expansion
 from skzinb._solver.likelihood.modes import MODE_TOLERANCE, Conditional, RandomDesign
@@ -23,8 +24,10 @@ from skzinb._solver.likelihood.totals import Totals
 _SMALLEST_DIAGONAL = 1e-12
 # Each problem remembers this many points, for the ascents that it has side by side.
 _REMEMBERED = 4
-# Within this squared distance in the metric, a mode's first derivatives predict it, and a secant is a curvature.
+# Within this squared distance in the metric, a mode's first derivatives predict it.
 _NEAR = 0.1
+# Between these squared lengths in standard errors, a step's secant is neither rounding nor a change of curvature.
+_SECANT_LENGTHS = 1e-9, 10.0
 # A mode may be off by this share of the last step, in the Newton decrement, which the next step will not notice.
 _MODE_SHARE, _LOOSEST_MODE = 1e-7, 1e-3
 # The gradient is differenced over this many standard errors, and at most this far in the metric.
@@ -193,11 +196,15 @@ class LaplaceLikelihood(Likelihood):
         first *= self.family.is_normal or first > thresholds.DIFFERENCED_COEFFICIENTS
         errors = np.abs(visit.information.diagonal()) ** -0.5
         steps = np.fmin(_ERRORS_DIFFERENCED * errors, _LONGEST_DIFFERENCE / np.sqrt(self.metric.diagonal()))
-        for at in range(first, layout.width):
+
+        def row(at: int) -> Array:
             params, start = visit.params.copy(), visit.effects + visit.slopes[:, at] * steps[at]
             params[at] += steps[at]
-            if (moved := self._evaluate(params, problem, [start], np.inf, curved=False)) is not None:
-                out[at] = (visit.gradient - moved[2]) / steps[at]
+            moved = self._evaluate(params, problem, [start], np.inf, curved=False)
+            return visit.information[at] if moved is None else (visit.gradient - moved[2]) / steps[at]
+
+        apply = thread_map if self.totals.n_rows > thresholds.LIGHT_ROWS else map
+        out[first:] = list(apply(row, range(first, layout.width)))
         out[:first, first:] = out[first:, :first].T
         return (out + out.T) / 2
 
@@ -222,8 +229,8 @@ def _corrected(last: _Visit, visit: _Visit) -> Array:
     """Return the last correction, changed as little as will make it explain how the gradient fell (Dennis's update)."""
     step, average = visit.params - last.params, (last.information + visit.information) / 2
     direction = average @ step
-    if not (curvature := direction @ step) > 1e-9:
-        return last.correction
+    if not _SECANT_LENGTHS[0] < (curvature := direction @ step) < _SECANT_LENGTHS[1]:
+        return last.correction * (curvature < _SECANT_LENGTHS[1])
     miss = last.gradient - visit.gradient - direction - last.correction @ step
     direction /= curvature
     change = np.outer(miss - direction * (miss @ step) / 2, direction)

@@ -76,6 +76,12 @@ class Block:
         """What a family's ``derivatives`` take as the rows' sizes."""
         return self.precision if self.trials is None else self.trials
 
+    @property
+    def finest_levels(self) -> Array:
+        """Each row's level in the random term that has the most."""
+        assert self.levels is not None
+        return self.levels[self.levels.max(axis=1).argmax()]
+
     def filled(self, weights: Array | None) -> Array:
         """Return the weights, or ones if there are none."""
         return np.ones(self.n_rows) if weights is None else weights

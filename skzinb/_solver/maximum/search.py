@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from skzinb._core import Array, thresholds
-from skzinb._families import ZERO
+from skzinb._families import MEAN, ZERO
+from skzinb._families.parameters import RANDOM_SD
 from skzinb._solver.likelihood.quadrature import NODE_COUNTS
 from skzinb._solver.likelihood.rows import LocalRows
 from skzinb._solver.maximum.local import RELIABLE_ERROR, ROUGH, Maximiser, keep_better, zero_coefficient_error
 from skzinb._solver.maximum.mixture_starts import MixtureStarts, WideStarts, without_zero_part
-from skzinb._solver.maximum.starts import first_guess
+from skzinb._solver.maximum.starts import constant_direction, first_guess
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.problem import Problem
 
@@ -119,6 +120,12 @@ def _with_random_effects(
         starts[..., at] = np.maximum(0.7 * np.abs(starts[..., at]), 0.1)
     variances = [parameter.start for parameter in problem.layout.constants.values()][place.start - place.stop :]
     starts = np.concatenate([starts, size * variances], axis=2)
+    if problem.family.link.is_multiplicative:
+        # Normal effects raise the average mean.
+        added = (
+            sum(effect.width for effect in problem.random if effect.part == MEAN) * (size * RANDOM_SD.start) ** 2 / 2
+        )
+        starts[..., problem.layout["mean"]] -= added * constant_direction(problem, MEAN)
     if starts.shape[1] > 1:
         coarse = replace(maximiser, problem=replace(problem, n_nodes=_COARSE_NODES)) if problem.n_nodes else maximiser
         starts = coarse.best_of(starts, problems, ROUGH).params[:, None]
@@ -138,12 +145,11 @@ def _from_some_groups(maximiser: Maximiser, starts: Array) -> Array:
     """With many groups, take the early steps on a share of them."""
     problem, share = maximiser.problem, thresholds.START_SAMPLE_SHARE
     whole = problem.rows.local("A random effect").whole
-    if whole.groups is None:
-        return starts
-    few = whole.groups[-1] < thresholds.START_SAMPLE_GROUPS or whole.n_rows < thresholds.START_SAMPLE_GROUPED_ROWS
+    groups = whole.finest_levels if whole.groups is None else whole.groups
+    few = groups[-1] < thresholds.START_SAMPLE_GROUPS or whole.n_rows < thresholds.START_SAMPLE_GROUPED_ROWS
     if few or problem.n_problems > 1:
         return starts
-    sample = problem.on(LocalRows(whole.take(np.flatnonzero(whole.groups % round(1 / share) == 0))))
+    sample = problem.on(LocalRows(whole.take(np.flatnonzero(groups % round(1 / share) == 0))))
     rough = maximiser.on_sample(sample, share).with_ridge().maximise(starts[0], 1.0)
     # A variance of 0 is a stationary point, which the other groups could not leave.
     inside = all(abs(rough.params[0, at[0]]) > 0.1 for at in problem.layout.mirrored)
