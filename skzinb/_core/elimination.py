@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -18,6 +18,7 @@ from scipy import sparse as sp
 from scipy.linalg import lapack, solve_triangular
 
 from skzinb._core import Array, thresholds
+from skzinb._core.linalg import unit_columns
 from skzinb._core.threads import row_slices
 
 # The remainder then takes 200 MB, and a second or two to invert.
@@ -191,7 +192,7 @@ class _Stage:
             remainder -= rows.T @ rows
         return multipliers
 
-    def invert(self, inverse: Array, remainder: Array, pivots: Array, multipliers: Array) -> None:
+    def invert(self, inverse: Array, remainder: Array, seeds: Array, multipliers: Array) -> None:
         """Fill in this slot's entries of the inverse, given the later ones (Takahashi's recurrence)."""
         out = inverse[self._squares] * self._is_listed * multipliers
         if self._partners.columns.size:
@@ -200,7 +201,7 @@ class _Stage:
         for rows, cells, entries in self._full_rows(multipliers):
             out[entries] -= (rows @ remainder).take(cells)
         inverse[self.entries] = out
-        inverse[self.effects] = 1 / pivots - np.bincount(self.levels, out * multipliers, self.n_levels)
+        inverse[self.effects] = seeds - np.bincount(self.levels, out * multipliers, self.n_levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,17 +238,30 @@ class Factor:
         out[n_chained:] = solve_triangular(self.root, normals[n_chained:], trans="T", lower=True)
         return self._substitute_back(out)
 
-    def selected_inverse(self) -> Array:
-        """Return the inverse's entries in the places that the matrix has, as a flat array."""
-        structure = self.structure
+    def with_pivots(self, pivots: Array) -> Factor:
+        """Return the factor of the matrix that has the same L and another D."""
+        ratios = (pivots / self.pivots)[self.structure.n_chained :]
+        return replace(self, pivots=pivots, root=self.root if (ratios == 1).all() else self.root * np.sqrt(ratios))
+
+    def selected_inverse(self, seeds: Array | None = None) -> Array:
+        """Return the inverse's entries in the places that the matrix has, as a flat array.
+
+        Those are the derivatives of the log determinant. Any other function of the pivots has them from ``seeds``,
+        its derivatives in the pivots.
+        """
+        structure, seeds = self.structure, 1 / self.pivots if seeds is None else seeds
         out = np.zeros(structure.remainder.stop)
         remainder = out[structure.remainder].reshape(self.root.shape)
         if self.root.size:
             lower = lapack.dpotri(self.root, lower=1)[0]
             np.add(lower, lower.T, out=remainder)
             np.fill_diagonal(remainder, lower.diagonal())
+            excess = (seeds * self.pivots - 1)[structure.n_chained :]
+            if (at := np.flatnonzero(np.abs(excess) > 1e-12)).size:
+                columns = solve_triangular(self.root, unit_columns(len(excess), at), trans="T", lower=True)
+                remainder += columns * excess[at] @ columns.T
         for stage, multipliers in zip(structure.stages[::-1], self.multipliers[::-1], strict=True):
-            stage.invert(out, remainder, self.pivots[stage.effects], multipliers)
+            stage.invert(out, remainder, seeds[stage.effects], multipliers)
         return out
 
     def inverse(self) -> FactoredInverse:

@@ -42,6 +42,10 @@ class Scaled(Family):
         return self.base.valid_predictors
 
     @property
+    def has_false_maxima(self) -> bool:
+        return self.base.has_false_maxima
+
+    @property
     def is_normal(self) -> bool:
         return self.base.is_quadratic
 

@@ -19,6 +19,8 @@ from skzinb._solver.strength.stabilising import Stabiliser
 
 # The tolerances of the ascent that finds a mixed model's maximum, and of the one that confirms it.
 _BEFORE_VERIFYING, _VERIFIED = 1e-6, 1e-8
+# Each step of the second costs a pass for every parameter.
+_VERIFYING_STEPS = 50
 # The share of the residual standard deviation that REML's start adds to each random one.
 _OFF_ZERO = 0.05
 
@@ -53,7 +55,9 @@ def _ascend(
     problem: Problem, maxima: Maxima, likelihood: Objective, priors: tuple[Prior, ...], start: Array
 ) -> Solution:
     objective = penalised(likelihood, problem, priors, problem.penalty(maxima.log_strengths))
-    solution = maximise(objective, start, tolerance=_VERIFIED, max_iter=problem.settings.max_iter)
+    solution = maximise(
+        objective, start, tolerance=_VERIFIED, max_iter=min(problem.settings.max_iter, _VERIFYING_STEPS)
+    )
     return replace(solution, n_iter=solution.n_iter + maxima.solution.n_iter - 1)
 
 

@@ -45,10 +45,16 @@ class Trial:
         self.kept = np.isfinite(case.y) & (True if case.sample_weight is None else case.sample_weight > 0)
         self.inside = case.X[self.kept]
         self.new = self.inside[:20].assign(x=np.linspace(-5, 5, 20))
+        self.new = (
+            self.new.assign(site=np.where(np.arange(20) % 3, self.new["site"], 99)) if self._is_grouped() else self.new
+        )
         self.is_regular = self.estimator.converged_ and not caught
         options = self.estimator.get_params()
         self.is_positive = options.get("family", "gaussian") != "gaussian"
         self.is_share = options.get("family") == "binomial"
+
+    def _is_grouped(self):
+        return hasattr(self.estimator, "random_sds_") and "C(site)" not in self.estimator.mean
 
     def _in_range(self, values, most):
         assert not (self.is_positive and (values < 0).any(axis=None)), "a mean is negative"
@@ -142,6 +148,15 @@ class Trial:
         if options["effect"] == "prediction":
             self._in_range(table[["ci_low", "ci_high"]].to_numpy(), np.max(self._trials(self.inside)))
 
+    def group_effects(self):
+        if self._is_grouped():
+            self._intervals(self.estimator.group_effects_)
+            assert (self.estimator.random_sds_["sd"] >= 0).all() or self.caught
+            draws = self.estimator.predict_distribution(self.new).rvs((3, 20), random_state=0)
+            self._in_range(draws.T, self._trials(self.new))
+            options = pick(self.rng, [{"by": "site"}, {"at": {"site": [1, 2]}}, {"variables": {"site": [1, 2]}}])
+            self._intervals(sz.marginal_effects(self.model, *self.data, **options, **self.weights))
+
     def residuals(self):
         kind = pick(self.rng, ["response", "pearson", "deviance", "standardized", "quantile"])
         values = sz.residuals(self.model, *self.data, kind=kind, random_state=0, **self.weights).to_numpy()
@@ -158,7 +173,8 @@ class Trial:
         self._p_values(sz.wald_test(self.model, pick(self.rng, ["x", "g"])).pvalue)
 
     def profile_intervals(self):
-        self._intervals(sz.profile_intervals(self.model, *self.data, terms="x", **self.weights))
+        last = self.estimator.summary().table["term"].iloc[-1] if self._is_grouped() else "x"
+        self._intervals(sz.profile_intervals(self.model, *self.data, terms=pick(self.rng, ["x", last]), **self.weights))
 
     def boundary_tests(self):
         test = pick(self.rng, [sz.dispersion_test, sz.zero_inflation_test])
@@ -192,7 +208,9 @@ class Trial:
             assert_allclose(sz.load(path).predict(self.new), self.model.predict(self.new), 0)
 
     def anova(self):
-        small = clone(self.estimator).set_params(mean="1").fit(*self.data, **self.weights)
+        random = self.estimator.mean.partition(" + (")
+        small = clone(self.estimator).set_params(mean=pick(self.rng, ["1", random[0], "1" + "".join(random[1:])]))
+        small = small.fit(*self.data, **self.weights)
         table = sz.anova([small, self.model], *self.data, **self.weights)
         self._p_values(table["p_value"][table["df"] > 1e-6])
 

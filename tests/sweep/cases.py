@@ -29,6 +29,11 @@ MEANS = [
     ),
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
 ]
+MIXED_SHARE = float(__import__("os").environ.get("MIX", 0.25))
+RANDOM = [
+    *("(1 | site)", "(0 + z | site)", "(1 + x | site)", "(x || site)", "(g | site)", "(1 | stratum/site)"),
+    *("(1 | site) + (1 | rater)", "(z | site) + (1 | day:flag)"),
+]
 LINKS = {
     "gaussian": ["identity", "log", "inverse", "sqrt"],
     "gamma": ["inverse", "log", "identity"],
@@ -101,7 +106,7 @@ def _predictors(rng, n):
     X["o"] = pd.Categorical.from_codes(rng.integers(3, size=n), ["low", "mid", "high"], ordered=True)
     X["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(3, size=n), "D")
     X = X.assign(stratum=X["site"] // 3, uneven=(X["site"] + 2) // 3, fpc=10, trials=rng.integers(1, 8, n))
-    return X.assign(w=rng.uniform(0.5, 1.5, n))
+    return X.assign(w=rng.uniform(0.5, 1.5, n), rater=rng.choice(list("ABCDEFG"), n))
 
 
 def _varying(rng, X, y):
@@ -141,8 +146,9 @@ def draw(rng):
                 "zero": pick(rng, ["1", "z", "g"]),
                 "zero_link": pick(rng, ["auto", "auto", "probit", "cloglog"]),
             }
-    if kind is sz.HurdleRegressor:
-        options.pop("random_intercept", None)
+    if rng.random() < MIXED_SHARE and options.get("cov_type") not in ("survey", "quasi", "HC3"):
+        for part in pick(rng, [["mean"], ["mean"], ["zero"], ["mean", "zero"]]) if "zero" in options else ["mean"]:
+            options[part] += " + " + pick(rng, RANDOM)
     y = np.array(y, float)
     if "weights" in options and rng.random() < 0.6:
         # A subpopulation, outside which nothing is known.

@@ -59,25 +59,21 @@ class Expansion:
         return values if self.repeats is None else values * self.repeats
 
     @cached_property
-    def selected_inverse(self) -> Array:
-        return self.mode.factor.selected_inverse()
-
-    @cached_property
     def _derivatives(self) -> tuple[Array, list[Array], list[list[Array]]]:
         """The adjoint, and each row's score in each predictor and in each slot's loading."""
         conditional, mode, design = self.conditional, self.mode, self.conditional.design
-        covariances, cells = conditional.covariances(self.selected_inverse), mode.rows.information
+        covariances, cells = conditional.covariances(mode.determinant_slopes()), mode.rows.information
         scores = conditional.determinant_scores(mode, conditional.predictor_covariances(covariances))
         # One solve tells what the determinant gains from the mode's response to any parameter.
         adjoint = mode.factor.solve(conditional.sums(scores))
-        moves = conditional.moves(shift := adjoint + mode.step)
+        moves = conditional.moves(adjoint + mode.step)
         for j, score in enumerate(scores):
             score += mode.rows.score[j]
             for k in (k for k in moves if cell(cells, j, k) is not None):
                 score -= cell(cells, j, k) * moves[k]
         of_loadings = []
         for slot, k in enumerate(design.parts):
-            score = design.in_rows(slot, mode.effects) * scores[k] + design.in_rows(slot, shift) * mode.rows.score[k]
+            score = design.in_rows(slot, self.effects) * scores[k] + design.in_rows(slot, adjoint) * mode.rows.score[k]
             for other in (other for other in moves if cell(cells, k, other) is not None):
                 score -= cell(cells, k, other) * covariances[slot][other]
             of_loadings.append(score)
@@ -88,7 +84,7 @@ class Expansion:
         mode = self.mode
         # The last term makes up for the step that remained.
         of_effects = mode.gradient * (mode.step / 2 + self._derivatives[0])
-        of_effects -= (mode.effects**2 + np.log(mode.factor.pivots)) / 2
+        of_effects -= (mode.effects**2 + mode.log_pivots()) / 2
         return self._counted(mode.rows.value).sum() + of_effects @ self._effect_repeats
 
     def row_scores(self) -> list[Array]:

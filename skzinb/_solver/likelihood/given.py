@@ -40,7 +40,7 @@ def integrated_loglik(
         return float(rest + (loglik * (1 if block.repeats is None else block.repeats[0, Grouping(block).starts])).sum())
     conditional, mode = _peak(family, block, eta, random, loadings)
     repeats = block.filled(None if block.repeats is None else block.repeats[0])
-    of_effects = (mode.effects**2 + np.log(mode.factor.pivots)) @ conditional.design.spread(repeats)
+    of_effects = (mode.effects**2 + mode.log_pivots()) @ conditional.design.spread(repeats)
     return float(rest + mode.rows.value @ repeats - of_effects / 2)
 
 
@@ -59,8 +59,10 @@ def effect_draws(
     """
     conditional, mode = _peak(family, block, eta, random, loadings)
     design, sweeps = conditional.design, _FIRST_SWEEPS
-    spread = _PROPOSAL_SPREAD / np.sqrt(conditional.information(mode.rows.information)[design.structure.diagonal])
-    effects = mode.effects + mode.factor.correlated(rng.standard_normal(design.width))
+    spread = _PROPOSAL_SPREAD / np.sqrt(
+        conditional.information(mode.rows.information)[design.structure.diagonal].clip(min=1)
+    )
+    effects = mode.effects + mode.precision().correlated(rng.standard_normal(design.width))
     if (drawn := conditional.at(effects)).value == -np.inf:
         drawn = mode
     effects, eta, value = drawn.effects.copy(), list(drawn.eta), drawn.rows.value

@@ -11,7 +11,7 @@ import numpy as np
 
 from skzinb._core import Array, for_problems, thresholds
 from skzinb._core.information import DenseInformation, Information
-from skzinb._core.linalg import whiten
+from skzinb._core.linalg import cholesky, whiten
 from skzinb._core.threads import thread_map
 from skzinb._families import Derivatives, Family, Layout
 from skzinb._solver.likelihood.expansion import Expansion
@@ -133,10 +133,10 @@ class LaplaceLikelihood(Likelihood):
             unmoved[at] = (np.linalg.solve(now, before) @ visit.effects[at].reshape(len(now), -1)).ravel()
         return [predicted, unmoved, *[np.zeros(len(predicted))] * bool(self.metric.form(step) > _NEAR)]
 
-    def expansion(self, params: Array, problem: int = 0) -> Expansion | None:
-        """Return the expansion at some working parameters, or None if the effects have no mode there."""
-        starts = self._starts(params, self._nearest(params, problem))
-        return self._expand(self._prepared, self.arguments(params[None])[0], problem, starts)
+    def expansion(self, params: Array) -> Expansion:
+        """Return a single problem's expansion at its estimate."""
+        starts = self._starts(params, self._nearest(params, 0))
+        return _found(self._expand(self._prepared, self.arguments(params[None])[0], 0, starts))
 
     def _evaluate(
         self, params: Array, problem: int, starts: list[Array], tolerance: float, *, curved: bool
@@ -217,12 +217,19 @@ class LaplaceLikelihood(Likelihood):
 
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
         # A block holds whole independent units, so it can be expanded alone.
-        found = self._expand(_Prepared(block, self.layout), arguments, problems.item(), [])
-        if found is None:
-            raise ValueError("The random effects have no mode at these estimates. Simplify the random terms.")
+        found = _found(self._expand(_Prepared(block, self.layout), arguments, problems.item(), []))
         rows, weights = found.mode.rows, block.filled(block.weights)[None]
         information = {key: values / weights for key, values in rows.information.items()}
         return Derivatives(rows.value / weights, [score / weights for score in found.row_scores()], information)
+
+
+def _found(expansion: Expansion | None) -> Expansion:
+    if expansion is None:
+        raise ValueError(
+            "Some random effects run to the end of the link's range, where they have no estimate. Choose link='log' or "
+            "'logit', or simplify the random terms."
+        )
+    return expansion
 
 
 def _corrected(last: _Visit, visit: _Visit) -> Array:
@@ -234,4 +241,6 @@ def _corrected(last: _Visit, visit: _Visit) -> Array:
     miss = last.gradient - visit.gradient - direction - last.correction @ step
     direction /= curvature
     change = np.outer(miss - direction * (miss @ step) / 2, direction)
-    return last.correction + change + change.T
+    out = last.correction + change + change.T
+    # A secant across a weak direction can say far too much about a strong one.
+    return out * (cholesky(visit.information + out) is not None and cholesky(4 * visit.information - out) is not None)

@@ -20,7 +20,9 @@ from skzinb._solver.likelihood.rows import Block
 
 # The Newton decrement at which a mode is found, and under which a step needs no check that it gains.
 MODE_TOLERANCE, _SURE_STEP = 1e-11, 1e-6
-_MAX_STEPS, _MAX_HALVINGS = 100, 30
+_MAX_STEPS, _MAX_HALVINGS = 60, 16
+# What the information may gain on its diagonal, in turn, until it is positive definite.
+_SHIFTS = (0.0, *0.5 * 8.0 ** np.arange(8))
 # The most that one effect may move a log-like predictor in one step.
 _LONGEST_MOVE = 2.5
 # The information is differenced over this change in a predictor, which leaves errors of a millionth.
@@ -106,6 +108,33 @@ class Mode(NamedTuple):
     factor: Any = None
     step: Any = None
 
+    def precision(self) -> Factor:
+        """Return the factor of the effects' precision given y, which even a flat peak keeps at half the prior's."""
+        return self.factor.with_pivots(self.factor.pivots.clip(min=0.5))
+
+    def log_pivots(self) -> Array:
+        """Return the terms of the log determinant that Laplace's approximation takes."""
+        return np.log(_eased(self.factor.pivots)[0])
+
+    def determinant_slopes(self) -> Array:
+        """Return the derivatives of their sum in the entries of H: mostly, the selected inverse."""
+        eased, slopes = _eased(self.factor.pivots)
+        return self.factor.selected_inverse(slopes / eased)
+
+
+def _eased(pivots: Array) -> tuple[Array, Array]:
+    """Return the pivots with any under 1, the prior's own, raised smoothly; and the derivatives of that.
+
+    Only a likelihood that curves upwards gives such a pivot, as a mixture's can. Near 0 the peak is flat on top and
+    about to split, and log|H| falls without bound though the peak grows little wider. An ascent would seek that out,
+    so here it meets a barrier instead.
+    """
+    out, slopes, at = pivots.copy(), np.ones(len(pivots)), np.flatnonzero(pivots < 1)
+    d = pivots[at]
+    out[at] = (1 + d**2) / 2 + (1 - d) ** 4 / d
+    slopes[at] = d - (1 - d) ** 3 * (1 + 3 * d) / d**2
+    return out, slopes
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
@@ -170,8 +199,14 @@ class Conditional:
                 out[places] += np.bincount(index, weights * self.loadings[a] * self.loadings[b])
         return out
 
-    def factorise(self, cells: Cells) -> Factor | None:
-        return self.design.structure.factorise(self.information(cells))
+    def factorise(self, cells: Cells) -> tuple[Factor | None, float]:
+        """Factorise the information. Return what its diagonal had to gain, as a mixture's may away from its peak."""
+        for shift in _SHIFTS:
+            values = self.information(cells)
+            values[self.design.structure.diagonal] += shift
+            if (factor := self.design.structure.factorise(values)) is not None:
+                break
+        return factor, shift
 
     def mode(self, starts: Sequence[Array], tolerance: float = MODE_TOLERANCE) -> Mode | None:
         """Ascend from the best of some starts, or else from 0. Return None if no maximum is found."""
@@ -179,18 +214,22 @@ class Conditional:
         if point is None or point.value == -np.inf:
             point = self.at(np.zeros(self.design.width))
         for _ in range(_MAX_STEPS if point.value > -np.inf else 0):
-            cells, gradient = point.rows.information, self.sums(point.rows.score) - point.effects
-            # Away from its peak, a mixture's likelihood can curve upwards.
-            exact = self.factorise(cells)
-            if (factor := exact or self.factorise({(k, k): np.abs(cells[k, k]) for k in self.design.parts})) is None:
+            gradient, (factor, shift) = (
+                self.sums(point.rows.score) - point.effects,
+                self.factorise(point.rows.information),
+            )
+            if factor is None:
                 return None
             step = factor.solve(gradient)
             decrement = gradient @ step
-            if decrement < tolerance or (better := self._along(point, step, decrement)) is None:
-                arrived = exact is not None and decrement < max(tolerance, 10 * _SURE_STEP)
+            if (decrement < tolerance and not shift) or (better := self._along(point, step, decrement)) is None:
+                arrived = not shift and decrement < max(tolerance, 10 * _SURE_STEP)
                 return point._replace(gradient=gradient, factor=factor, step=step) if arrived else None
+            # Where it curves upwards, the likelihood can be nearly level for a long way.
+            while shift and (further := self.at(2 * better.effects - point.effects)).value > better.value:
+                better = further
             # Rounding can keep the decrement from falling any further.
-            point, tolerance = better, tolerance * (100 if decrement < _SURE_STEP else 1)
+            point, tolerance = better, tolerance * (100 if decrement < _SURE_STEP and not shift else 1)
         return None
 
     def _along(self, point: Mode, step: Array, decrement: float) -> Mode | None:

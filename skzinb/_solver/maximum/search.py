@@ -20,6 +20,9 @@ from skzinb._solver.problem.problem import Problem
 _WELL_DETERMINED = 0.125
 # The nodes that are enough to compare the starts of a random effect.
 _COARSE_NODES = 5
+_SHRINKINGS = 8
+# A large effect on a share, under a link that does not keep it in range.
+_SHARE_SD = 0.1
 
 
 def wide_search(maximiser: Maximiser, tolerance: float) -> Solution:
@@ -126,16 +129,27 @@ def _with_random_effects(
             sum(effect.width for effect in problem.random if effect.part == MEAN) * (size * RANDOM_SD.start) ** 2 / 2
         )
         starts[..., problem.layout["mean"]] -= added * constant_direction(problem, MEAN)
+    if not problem.n_nodes:
+        _shrink_until_valid(maximiser, starts, problems)
     if starts.shape[1] > 1:
         coarse = replace(maximiser, problem=replace(problem, n_nodes=_COARSE_NODES)) if problem.n_nodes else maximiser
         starts = coarse.best_of(starts, problems, ROUGH).params[:, None]
     return maximiser.best_of(_from_some_groups(maximiser, starts), problems, tolerance)
 
 
+def _shrink_until_valid(maximiser: Maximiser, starts: Array, problems: Array) -> None:
+    """Narrow, in place, the effects of any start at which they run to the end of the link's range."""
+    problem, first = maximiser.problem, starts[:, 0]
+    for _ in range(_SHRINKINGS if np.isfinite(problem.family.valid_predictors).any() else 0):
+        if not (invalid := np.isinf(maximiser.objective.value_and_gradient(first, problems)[0])).any():
+            return
+        first[invalid, problem.layout["random"]] /= 3
+
+
 def _likely_sd(fixed: Problem, params: Array) -> Array:
     """Return, in the predictor's unit, the scatter that each fit without random effects leaves them to explain."""
     if (base := fixed.family.without_scale()) is fixed.family:
-        return np.ones((*params.shape[:-1], 1))
+        return np.full((*params.shape[:-1], 1), 1.0 if base.link.unit_free else _SHARE_SD)
     predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
     information = base.expected_information([predictor])[0, 0] * fixed.totals.observation_weight
     return np.fmin(np.exp(params[..., -1:]) / np.sqrt(information) / fixed.predictor_unit, 1)

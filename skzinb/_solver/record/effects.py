@@ -76,6 +76,7 @@ def effects_of(
         problem.laplace.mode_slopes(found, working),
         _inverse(layout.jacobian(working)[layout.scalars, layout.scalars]),
     )
+    inverse = (factor := found.mode.precision()).selected_inverse()
     for t, (effect, span) in enumerate(layout.random_spans):
         modes, root = found.by_slot(t, found.effects), effect.basis @ effect.triangle(working[span])
         own = np.einsum("ja,alp->ljp", root, found.by_slot(t, slopes))
@@ -86,13 +87,13 @@ def effects_of(
         covariances, first = np.empty((modes.shape[1], effect.width, effect.width)), design.terms[t].start
         for j, a in zip(*effect.entries, strict=True):
             places = design.structure.pairs[first + a, first + j][1]
-            covariances[:, j, a] = covariances[:, a, j] = found.selected_inverse[places]
+            covariances[:, j, a] = covariances[:, a, j] = inverse[places]
         terms.append(
             TermEffects(effect.part, modes.T @ root.T, root @ covariances @ root.T, own, root, design.span(t).start)
         )
     extremes = np.array([found.mode.eta[0].min(), found.mode.eta[0].max()])
     uncertainty = _uncertainty(found, bread.dense(), is_restricted=is_restricted)
-    return Effects(tuple(terms), found.mode.factor.inverse(), extremes, uncertainty)
+    return Effects(tuple(terms), factor.inverse(), extremes, uncertainty)
 
 
 def _inverse(jacobian: Array) -> Array:
