@@ -5,6 +5,7 @@ import argparse
 import harness
 import headline
 import matrix
+import mixed
 import scaling
 
 if __name__ == "__main__":
@@ -13,7 +14,7 @@ if __name__ == "__main__":
         "suite",
         nargs="?",
         default="headline",
-        choices=["headline", "prediction", "real", "matrix", "maxima", "scaling", "dask"],
+        choices=["headline", "prediction", "real", "mixed", "matrix", "maxima", "scaling", "dask"],
     )
     parser.add_argument("--only", default="", help="run the cells whose name matches this pattern")
     parser.add_argument("--seed", type=int, default=11)
@@ -28,6 +29,8 @@ if __name__ == "__main__":
         prediction.report(options.seed) if options.suite == "prediction" else prediction.report_speed()
     elif options.suite in ("scaling", "dask"):
         (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
+    elif options.suite == "mixed":
+        mixed.report(options.seed, options.only)
     elif options.suite == "matrix":
         matrix.report(options.seed, options.only)
     else:

@@ -23,7 +23,7 @@ from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency, recall_columns
 from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
-from skzinb._model.reading import Observations, Roles, sorted_by_group, weighted_rows
+from skzinb._model.reading import Observations, Roles, group_order, sorted_by_group, weighted_rows
 from skzinb._report.sampling import Resampler
 from skzinb._solver import Block, Fit, LocalRows, Problem, Settings
 
@@ -141,6 +141,8 @@ class Bound:
 
     model: Model
     seen: Observations
+    # The rows of a model that has all this one's random terms, if ``rows`` are to be in their order.
+    within: Bound | None = None
 
     @cached_property
     def unchecked(self) -> Block:
@@ -163,6 +165,8 @@ class Bound:
     @cached_property
     def rows(self) -> LocalRows:
         """The rows in the user's columns, sorted by any groups and ready for many products."""
+        if self.within is not None and (outer := self.within.block).levels is not None:
+            return LocalRows(replace(self.block, groups=outer.groups).take(group_order(outer)))
         return LocalRows(sorted_by_group(self.block, self.model.fitted.reader))
 
     @cached_property

@@ -61,7 +61,7 @@ def _outcome(model: FittedModel) -> _Outcome:
 
 
 def _fit_batch(training: Training, y: Array) -> list[_Outcome]:
-    stack = restack(training.problem, y=y)
+    stack = restack(training.problem, y=y).in_own_units()
     maxima, out = fitting.solve(stack), {}
     # Most responses are an interior maximum with the plain covariance, and stay in the stack.
     ordinary = needs_no_examination(stack, maxima) & (training.estimator.cov_type == "model")
@@ -71,7 +71,7 @@ def _fit_batch(training: Training, y: Array) -> list[_Outcome]:
         out = dict(enumerate(_Outcome("ok", "", *row) for row in zip(*figures, strict=True)))
     for i in np.flatnonzero(~ordinary).tolist():
         try:
-            problem = restack(training.problem, y=y[i : i + 1])
+            problem = stack if len(y) == 1 else restack(stack, y=y[i : i + 1])
             fit = fitting.examined(problem, maxima.single(i), intercept=True)
             out[i] = _outcome(training.model(replace(problem, n_nodes=fit.n_nodes), fit))
         except ValueError as error:
@@ -134,7 +134,8 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     rows = np.arange(table.n_rows) if keep is None else np.flatnonzero(keep if weighted is None else keep[weighted])
     rows = rows[group_order(reader.new_rows(source.seen.table))] if problem.random else rows
     cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.random else problem.metric.size)
-    size = max(1, thresholds.MANY_RESPONSES_CELLS // cells)
+    # A scale that is a parameter gives each response coordinates of its own.
+    size = max(1, thresholds.MANY_RESPONSES_CELLS // cells) if problem.family is family else 1
     batches = [valid[batch] for batch in row_slices(len(valid), size) if batch.stop]
     found = thread_map(lambda batch: _fit_batch(training, values[np.ix_(batch, rows)]), batches)
     for results, batch in zip(found, batches, strict=True):

@@ -177,6 +177,7 @@ def drop1(
 def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked: str) -> dict[str, float]:
     """Test one model within the next, which has this position in the user's list."""
     inner, model = small.model, large.model
+    small = replace(small, within=large) if model.fit.random else small
     # A mixed model lends no scale to the plain ones under it.
     largest = model if largest.fit.random else largest
     test, scale = _choose_test(largest, asked)

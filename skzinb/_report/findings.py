@@ -65,7 +65,8 @@ def boundary_findings(model: FittedModel) -> list[str]:
     for t, (_, span) in enumerate(layout.random_spans):
         if diverging[span].any():
             out.append(
-                f"The data do not determine the variance of {_spelling(model, t)}. Simplify it, or leave it out."
+                f"The data do not determine the variance of {_spelling(model, t)}, as when two groupings are the "
+                "same, or a slope's column does not vary within groups. Simplify it, or leave it out."
             )
         elif fit.singular_terms[t]:
             out.append(_singular_term(model, t))

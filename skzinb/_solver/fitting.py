@@ -1,10 +1,12 @@
 """Fit a problem from start to record."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from skzinb._core import Array
+from skzinb._solver.likelihood.modes import NO_MODE
 from skzinb._solver.maximum.local import ROUGH, Maximiser
 from skzinb._solver.maximum.search import with_enough_nodes
 from skzinb._solver.optimiser.newton import TOLERANCE, Solution, maximise
@@ -23,6 +25,8 @@ _BEFORE_VERIFYING, _VERIFIED = 1e-6, 1e-8
 _VERIFYING_STEPS = 50
 # The share of the residual standard deviation that REML's start adds to each random one.
 _OFF_ZERO = 0.05
+# A residual standard deviation under this share of y's is lost in rounding beside the groups'.
+_EXACT = 1e-4
 
 
 def fit(problem: Problem, *, intercept: bool = True) -> Fit:
@@ -34,30 +38,33 @@ def examined(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     """Return the record of a single problem's maximum. Under REML that leads to a second one."""
     problem, maxima = verified(problem, maxima)
     plain = record_one(problem, maxima, intercept=intercept)
+    if not problem.family.is_normal:
+        return plain
+    residual = np.sqrt(plain.dispersion / problem.totals.observation_weight) / problem.predictor_unit
+    if residual < _EXACT and not plain.converged:
+        raise ValueError(
+            "The terms and the groups fit y all but exactly, which leaves no variances to estimate. Check y."
+        )
     if not problem.settings.restricted:
         return plain
-    likelihood, start = problem.laplace.restricted(problem.penalty(maxima.log_strengths)), maxima.solution.params.copy()
-    residual = np.sqrt(plain.dispersion / problem.totals.observation_weight) / problem.predictor_unit
+    likelihood, start = problem.laplace.restricted(plain.penalty), maxima.solution.params.copy()
     for at, *_ in problem.layout.mirrored:
         # REML can find a variance where maximum likelihood has none, but not from that stationary point.
         start[0, at] = np.copysign(np.hypot(start[0, at], _OFF_ZERO * residual), start[0, at])
-    solution = _ascend(
-        problem, maxima, likelihood.precise(), (), _ascend(problem, maxima, likelihood, (), start).params
-    )
-    restricted = record_one(
-        problem, replace(maxima, solution=solution, reference=solution), intercept=intercept, is_restricted=True
-    )
+    near = _ascend(problem, maxima, likelihood, (), start)
+    solution = _ascend(problem, maxima, likelihood.precise(), (), near.params)
+    maxima = replace(maxima, solution=solution, reference=solution)
+    restricted = record_one(problem, maxima, intercept=intercept, is_restricted=True)
     # A penalised model's criterion lacks constants that would make it a likelihood.
     return replace(restricted, unrestricted=plain, loglik=plain.loglik if problem.is_smoothed else restricted.loglik)
 
 
-def _ascend(
-    problem: Problem, maxima: Maxima, likelihood: Objective, priors: tuple[Prior, ...], start: Array
-) -> Solution:
+def _ascend(problem: Problem, maxima: Maxima, likelihood: Objective, priors: Sequence[Prior], start: Array) -> Solution:
     objective = penalised(likelihood, problem, priors, problem.penalty(maxima.log_strengths))
-    solution = maximise(
-        objective, start, tolerance=_VERIFIED, max_iter=min(problem.settings.max_iter, _VERIFYING_STEPS)
-    )
+    steps = min(problem.settings.max_iter, _VERIFYING_STEPS)
+    solution = maximise(objective, start, tolerance=_VERIFIED, max_iter=steps)
+    if not np.isfinite(solution.value[0]):
+        raise ValueError(NO_MODE)
     return replace(solution, n_iter=solution.n_iter + maxima.solution.n_iter - 1)
 
 
@@ -91,11 +98,10 @@ def verified(problem: Problem, maxima: Maxima) -> tuple[Problem, Maxima]:
     if not problem.random:
         return problem, maxima
     if not problem.n_nodes:
-        solution = reference = _ascend(
-            problem, maxima, problem.laplace.precise(), maxima.priors, maxima.solution.params
-        )
+        precise = problem.laplace.precise()
+        solution = reference = _ascend(problem, maxima, precise, maxima.priors, maxima.solution.params)
         if maxima.priors:
-            reference = _ascend(problem, maxima, problem.laplace.precise(), maxima.widest, maxima.reference.params)
+            reference = _ascend(problem, maxima, precise, maxima.widest, maxima.reference.params)
         return problem, replace(maxima, solution=solution, reference=reference)
     penalty = problem.penalty(maxima.log_strengths)
     problem, solution = with_enough_nodes(Maximiser(problem, penalty, maxima.priors), maxima.solution)

@@ -29,7 +29,7 @@ MEANS = [
     ),
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
 ]
-MIXED_SHARE = float(__import__("os").environ.get("MIX", 0.25))
+MIXED_SHARE = 0.2
 RANDOM = [
     *("(1 | site)", "(0 + z | site)", "(1 + x | site)", "(x || site)", "(g | site)", "(1 | stratum/site)"),
     *("(1 | site) + (1 | rater)", "(z | site) + (1 | day:flag)"),

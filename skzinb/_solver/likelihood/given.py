@@ -8,7 +8,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.random_effects import RandomEffect
 from skzinb._families import Family
-from skzinb._solver.likelihood.modes import Conditional, Mode, RandomDesign
+from skzinb._solver.likelihood.modes import NO_MODE, Conditional, Mode, RandomDesign
 from skzinb._solver.likelihood.quadrature import Grouping, posterior
 from skzinb._solver.likelihood.rows import Block
 
@@ -21,7 +21,7 @@ def _peak(
 ) -> tuple[Conditional, Mode]:
     conditional = Conditional(family, block, block.y[0], RandomDesign(block, random), eta, loadings)
     if (mode := conditional.mode([])) is None:
-        raise ValueError("No random effects give all these rows a valid mean. Choose link='log', or check the rows.")
+        raise ValueError(NO_MODE)
     return conditional, mode
 
 

@@ -15,7 +15,7 @@ from skzinb._core.linalg import cholesky, whiten
 from skzinb._core.threads import thread_map
 from skzinb._families import Derivatives, Family, Layout
 from skzinb._solver.likelihood.expansion import Expansion
-from skzinb._solver.likelihood.modes import MODE_TOLERANCE, Conditional, RandomDesign
+from skzinb._solver.likelihood.modes import MODE_TOLERANCE, NO_MODE, Conditional, RandomDesign
 from skzinb._solver.likelihood.rows import Block, Rows
 from skzinb._solver.likelihood.sums import Likelihood
 from skzinb._solver.likelihood.totals import Totals
@@ -84,7 +84,7 @@ class LaplaceLikelihood(Likelihood):
     def restricted(self, penalty: Information | None) -> Self:
         """Return a normal model's likelihood with the coefficients integrated out too, under any penalty."""
         out, width = copy(self), self.layout.n_coefficients
-        out._restriction = np.zeros((width, width)) if penalty is None else penalty.dense()[0, :width, :width]
+        out._restriction = np.zeros((width, width)) if penalty is None else penalty.dense()[:width, :width]
         out._visits = defaultdict(partial(deque, maxlen=_REMEMBERED), {0: copy(self._visits[0])})
         return out
 
@@ -225,10 +225,7 @@ class LaplaceLikelihood(Likelihood):
 
 def _found(expansion: Expansion | None) -> Expansion:
     if expansion is None:
-        raise ValueError(
-            "Some random effects run to the end of the link's range, where they have no estimate. Choose link='log' or "
-            "'logit', or simplify the random terms."
-        )
+        raise ValueError(NO_MODE)
     return expansion
 
 

@@ -28,6 +28,11 @@ _LONGEST_MOVE = 2.5
 # The information is differenced over this change in a predictor, which leaves errors of a millionth.
 _DIFFERENCE = 1e-6
 
+NO_MODE = (
+    "Some random effects run to the end of the link's range, where they have no estimate. Choose link='log' or "
+    "'logit', or simplify the random terms."
+)
+
 
 def cell(cells: Cells, i: int, j: int) -> Any:
     """Return the information between two predictors, or None if it is zero."""

@@ -21,6 +21,8 @@ from skzinb._solver.problem.problem import Problem
 # next to none. Otherwise they are just many rare events, and the next threshold is tried.
 THRESHOLDS = (1e-5, 1e-7, 1e-9)
 _NEXT_TO_NONE = 1e-3
+# A mix of variances with this share of their separate information has none.
+_RIDGE_SHARE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ def find_boundary(
             zeroed = np.where(np.isin(np.arange(problem.width), at), 0.0, params)
             # Under REML the value has a further term.
             at_zero[at] = value_at(zeroed) > (value_at(params) if problem.settings.restricted else value) - 1e-6 * unit
-    if well_determined(problem, information.take(None), np.array([value]))[0]:
+    if problem.random:
+        flat = _variance_ridges(problem, params, information, at_zero)
+    if not flat.size and well_determined(problem, information.take(None), np.array([value]))[0]:
         return Boundary(at_zero, flat)
 
     threshold = 0.0
@@ -108,6 +112,21 @@ def find_boundary(
     floor = 1e-7 * unit * unit_free * (1e-3 if flat.size or problem.family.support is not COUNTS else 1)
     rounding = 1e-15 * axes.curvature.max(initial=0, where=axes.curvature < np.inf)
     return Boundary(at_zero, np.hstack([flat, axes.below(max(floor, rounding))]), threshold if flat.size else 0.0)
+
+
+def _variance_ridges(problem: Problem, params: Array, information: Information, at_zero: Array) -> Array:
+    """Return the directions in which variances trade against each other, as do those of two equal groupings.
+
+    Differences of the gradient are too rough to show that alone, but the average information is singular there too.
+    """
+    free = np.setdiff1d(np.r_[problem.layout["random"]], np.flatnonzero(at_zero))
+    out, exact = np.zeros((problem.width, len(free))), information.block(free)
+    if len(free) < 2 or not (exact.diagonal() > 0).all():
+        return out[:, :0]
+    sizes, average = np.sqrt(exact.diagonal()), problem.laplace.expansion(params).information[np.ix_(free, free)]
+    values, vectors = np.linalg.eigh(np.nan_to_num(average / np.outer(sizes, sizes)))
+    out[free] = vectors * (np.abs(vectors) > _RIDGE_SHARE) / sizes[:, None]
+    return out[:, (np.abs(values) < _RIDGE_SHARE**2) & (np.abs(information.form(out.T)) < _RIDGE_SHARE)]
 
 
 def unseen_directions(problem: Problem, part: int, gram: Information) -> Array:

@@ -130,6 +130,12 @@ class Problem:
         """Return the problem on other rows or responses, in the same coordinates."""
         return replace(self, rows=rows, totals=Totals.of(self.family, rows), as_conditioned=False)
 
+    def in_own_units(self) -> Problem:
+        """Return the problem with the ``predictor_unit`` of its present response."""
+        factor = (unit := predictor_unit(self.family, self.rows)) / self.predictor_unit
+        random = tuple(replace(effect, basis=effect.basis * factor) for effect in self.random)
+        return replace(self, predictor_unit=unit, random=random)
+
     def on_block(self, block: Block) -> Problem:
         """Return the problem on other rows that are in the user's columns."""
         return self.on(LocalRows(_recombine([part.combinations for part in self.parts], block)))

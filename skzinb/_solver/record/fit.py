@@ -239,7 +239,9 @@ class Fit(WithoutCaches):
 
     @cached_property
     def open_directions(self) -> Array:
-        return np.hstack([self.aliased, self.diverging])
+        """The open directions that a prediction can rest on. One among the variances alone changes none."""
+        others = self.diverging[: self.layout["random"].start] if self.random else self.diverging
+        return np.hstack([self.aliased, self.diverging[:, others.any(axis=0)]])
 
     def moves(self, directions: Array) -> Array:
         """Say which parameters some of the directions move."""
@@ -248,7 +250,7 @@ class Fit(WithoutCaches):
     @cached_property
     def estimable(self) -> Array:
         """Which parameters have an estimate and a standard error."""
-        return ~self.moves(self.open_directions) & ~self.at_zero
+        return ~(self.moves(self.aliased) | self.moves(self.diverging) | self.at_zero)
 
     def determines(self, contrasts: Any, directions: Array | None = None, tolerance: float = 1e-6) -> Array:
         """Say which combinations of the parameters, the rows of a dense or sparse array, no open direction moves."""

@@ -57,13 +57,10 @@ def variance_limits(objective: Objective, fit: Fit, at: int, top: float, drop: f
     pull = _Pull(layout, at, 1 if is_correlation else 2)
     for diagonal, *_ in layout.mirrored:
         start[diagonal] = start[diagonal] or _OFF_BOUNDARY
-    centre, gradient = (
-        pull.quantity(fit.reference).item(),
-        pull.power * layout.natural(start)[at] ** (pull.power - 1) * layout.jacobian(start)[at],
-    )
-    error = max(
-        abs(fit.bread.form(gradient).item()) ** 0.5, abs(pull.quantity(start).item() - centre), 0.05 * is_correlation
-    )
+    centre = pull.quantity(fit.reference).item()
+    gradient = pull.power * layout.natural(start)[at] ** (pull.power - 1) * layout.jacobian(start)[at]
+    error = abs(fit.bread.form(gradient).item()) ** 0.5
+    error = max(error, abs(pull.quantity(start).item() - centre), _OFF_BOUNDARY * is_correlation)
     ends = (-1.0, 1.0) if is_correlation else (0.0, np.inf)
     return [
         _limit(objective, pull, start, top - drop, centre, side * error, end)
