@@ -62,7 +62,9 @@ def large(seed):
     yield Cell(name, ours, {"glmm": glmm_job(data, f"y ~ {CROSSED}", "negativebinomial")})
     # gpboost estimates the determinant of crossed effects from random probes.
     yield Cell(name, ours, {"gpboost": gpboost_job(data, "y", group_data=groups)}, rtol=1e-4)
-    peer = {"gpboost": zinb_job(data[COLUMNS], data["inflated"], groups)}
+    # Its default method stops with an error here, and these are the two ways around that.
+    ways = {"Fisher": {"variant": "_fisher_laplace"}, "Cholesky": {"matrix_inversion_method": "cholesky"}}
+    peer = {f"gpboost ({way})": zinb_job(data[COLUMNS], data["inflated"], groups, **own) for way, own in ways.items()}
     yield Cell(f"ZI{name}", fitting(sz.ZeroInflatedRegressor(CROSSED), data, "inflated"), peer, rtol=1e-4)
     peers = {"lme4": f"logLik(lmer(amount ~ {CROSSED}, d))", "glmm": glmm_job(data, f"amount ~ {CROSSED}", "gaussian")}
     yield Cell(name.replace("NB", "Gaussian"), fitting(sz.GLMRegressor(CROSSED), data, "amount"), peers)

@@ -109,7 +109,7 @@ def curve_p_value(seed):
 
 
 if __name__ == "__main__":
-    count = replicates_argument(__doc__, 1000)
+    count = replicates_argument(__doc__, 600)
     names = ["intercept", *FIXED.split(" + "), "known_mean", "effect", "sd", "correlation", "new_y"]
     names += ["drop1", "residual_sd", "converged"]
     for n_groups in (30, 10):

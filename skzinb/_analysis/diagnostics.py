@@ -65,7 +65,7 @@ def _influence(bound: Bound) -> Array:
 
 def _scale_parameter(fit: Fit) -> float:
     """Return φ if the likelihood holds it. Like a plain GLM's, only the standardised residuals are divided by it."""
-    return 1.0 if fit.family.without_scale() is fit.family else fit.dispersion
+    return fit.dispersion if fit.family.is_scaled else 1.0
 
 
 def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *, discrete: bool) -> Array:

@@ -135,7 +135,7 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
     rows = rows[group_order(reader.new_rows(source.seen.table))] if problem.random else rows
     cells = len(rows) + (problem.width**2 if problem.is_smoothed or problem.random else problem.metric.size)
     # A scale that is a parameter gives each response coordinates of its own.
-    size = max(1, thresholds.MANY_RESPONSES_CELLS // cells) if problem.family is family else 1
+    size = 1 if problem.family.is_scaled else max(1, thresholds.MANY_RESPONSES_CELLS // cells)
     batches = [valid[batch] for batch in row_slices(len(valid), size) if batch.stop]
     found = thread_map(lambda batch: _fit_batch(training, values[np.ix_(batch, rows)]), batches)
     for results, batch in zip(found, batches, strict=True):

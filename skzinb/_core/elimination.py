@@ -8,7 +8,6 @@ the same or a coarser one. The slots that are crossed with such a chain form a d
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any
@@ -44,8 +43,9 @@ class Pattern:
 
 
 def _filled(matrix: Any, values: Array) -> Any:
-    out = copy(matrix)
-    out.data = values
+    # scipy's constructor would check the places again, which takes longer than a small product.
+    out = object.__new__(type(matrix))
+    vars(out).update(vars(matrix), data=values)
     return out
 
 

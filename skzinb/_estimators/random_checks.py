@@ -44,7 +44,7 @@ def check_random_terms(terms: tuple[RandomTerm, ...], family: Family, sample: Sa
                 f"The random effect {term.text} needs two or more groups, and {name!r} has one in {sample.n_rows} "
                 "sample(s). Leave it out."
             )
-        if family.without_scale() is not family and count >= max(sample.n, sample.n_rows):
+        if family.is_scaled and count >= max(sample.n, sample.n_rows):
             raise ValueError(
                 f"Each level of {name!r} has one row, so {term.text} cannot be told from y's own scatter. Drop it."
             )

@@ -126,6 +126,11 @@ class Family(ABC):
         """Return the family whose scale is left to Pearson's residuals, if this one has it as a parameter."""
         return self
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether its scale is a parameter."""
+        return self.without_scale() is not self
+
     def dispersion(self, natural: float) -> float:
         """Return ``dispersion_``, given the natural value of that parameter."""
         return natural
@@ -208,7 +213,7 @@ class Family(ABC):
 
     @property
     def is_normal(self) -> bool:
-        """Whether it is so at any value of its other parameter, which makes Laplace's approximation exact."""
+        """Whether it is normal around its predictor, of unknown variance. Laplace's approximation is then exact."""
         return False
 
     @property

@@ -13,6 +13,7 @@ from skzinb._solver.optimiser.newton import TOLERANCE, Solution, maximise
 from skzinb._solver.optimiser.objective import Objective
 from skzinb._solver.problem.prior import Prior, penalised
 from skzinb._solver.problem.problem import Problem
+from skzinb._solver.record.effects import Effects
 from skzinb._solver.record.fit import Fit
 from skzinb._solver.record.recording import record_one
 from skzinb._solver.strength.maxima import Maxima
@@ -27,6 +28,7 @@ _VERIFYING_STEPS = 50
 _OFF_ZERO = 0.05
 # A residual standard deviation under this share of y's is lost in rounding beside the groups'.
 _EXACT = 1e-4
+_EXACT_FIT = "The model fits y all but exactly, which leaves no variances to estimate. Check y and the terms."
 
 
 def fit(problem: Problem, *, intercept: bool = True) -> Fit:
@@ -36,15 +38,15 @@ def fit(problem: Problem, *, intercept: bool = True) -> Fit:
 
 def examined(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     """Return the record of a single problem's maximum. Under REML that leads to a second one."""
+    if problem.family.is_scaled and not np.ptp(problem.rows.local("A random effect").whole.y):
+        raise ValueError(_EXACT_FIT)
     problem, maxima = verified(problem, maxima)
     plain = record_one(problem, maxima, intercept=intercept)
     if not problem.family.is_normal:
         return plain
     residual = np.sqrt(plain.dispersion / problem.totals.observation_weight) / problem.predictor_unit
     if residual < _EXACT and not plain.converged:
-        raise ValueError(
-            "The terms and the groups fit y all but exactly, which leaves no variances to estimate. Check y."
-        )
+        raise ValueError(_EXACT_FIT)
     if not problem.settings.restricted:
         return plain
     likelihood, start = problem.laplace.restricted(plain.penalty), maxima.solution.params.copy()
@@ -55,6 +57,8 @@ def examined(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     solution = _ascend(problem, maxima, likelihood.precise(), (), near.params)
     maxima = replace(maxima, solution=solution, reference=solution)
     restricted = record_one(problem, maxima, intercept=intercept, is_restricted=True)
+    # Nothing is predicted from the first fit.
+    plain = replace(plain, effects=plain.effects and Effects((), uncertainty=plain.effects.uncertainty))
     # A penalised model's criterion lacks constants that would make it a likelihood.
     return replace(restricted, unrestricted=plain, loglik=plain.loglik if problem.is_smoothed else restricted.loglik)
 

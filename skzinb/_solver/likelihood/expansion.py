@@ -198,6 +198,6 @@ class Expansion:
         for i, (t, j, a) in enumerate(self.entries(), layout["random"].start - layout.n_coefficients):
             half = sums[t][j].T @ self.by_slot(t, following)[a]
             out[i] = -(half + half.T)
-        if self.conditional.family.without_scale() is not self.conditional.family:
+        if self.conditional.family.is_scaled:
             out[0] = -2 * (self.coefficient_information - following.T @ following)
         return out

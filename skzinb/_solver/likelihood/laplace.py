@@ -164,7 +164,7 @@ class LaplaceLikelihood(Likelihood):
         if last is not None:
             distance = abs((step := params - last.params) @ last.information @ step)
             tolerance = min(MODE_TOLERANCE + _MODE_SHARE * distance, _LOOSEST_MODE)
-        tolerance = MODE_TOLERANCE if self._is_precise or not curved or last is None else tolerance
+        tolerance = MODE_TOLERANCE if self._is_precise or not curved else tolerance
         if (evaluated := self._evaluate(params, problem, self._starts(params, last), tolerance, curved=curved)) is None:
             return -np.inf, np.zeros(len(params)), np.full((len(params),) * 2, np.nan)
         if not curved:

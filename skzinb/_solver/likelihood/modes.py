@@ -218,11 +218,11 @@ class Conditional:
         point = max(map(self.at, starts), key=lambda start: start.value, default=None)
         if point is None or point.value == -np.inf:
             point = self.at(np.zeros(self.design.width))
+        factor, shift = None, 0.0
         for _ in range(_MAX_STEPS if point.value > -np.inf else 0):
-            gradient, (factor, shift) = (
-                self.sums(point.rows.score) - point.effects,
-                self.factorise(point.rows.information),
-            )
+            gradient = self.sums(point.rows.score) - point.effects
+            if factor is None or not self.family.is_normal:
+                factor, shift = self.factorise(point.rows.information)
             if factor is None:
                 return None
             step = factor.solve(gradient)

@@ -60,10 +60,9 @@ class Likelihood(Objective):
     def __init__(self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information) -> None:
         self.family, self.layout, self.rows, self.totals, self.metric = family, layout, rows, totals, metric
         # With its scale as a parameter, a likelihood has no units, whatever those of y and of the weights.
-        is_scaled = family.without_scale() is not family
-        self.radius = 2.0 if family.link.unit_free or is_scaled else np.inf
+        self.radius = 2.0 if family.link.unit_free or family.is_scaled else np.inf
         self.knows_negligible = family.link.unit_free and totals.n_rows > thresholds.NEGLIGIBLE_STEP_ROWS
-        self._mean_weight = 1.0 if is_scaled else totals.weight.max() / totals.n_rows
+        self._mean_weight = 1.0 if family.is_scaled else totals.weight.max() / totals.n_rows
         # Where the family's last parameter stands, which its ``dispersion_terms`` depend on.
         self.dispersion = layout[family.parameters[-1].name]
 

@@ -148,7 +148,8 @@ def _shrink_until_valid(maximiser: Maximiser, starts: Array, problems: Array) ->
 
 def _likely_sd(fixed: Problem, params: Array) -> Array:
     """Return, in the predictor's unit, the scatter that each fit without random effects leaves them to explain."""
-    if (base := fixed.family.without_scale()) is fixed.family:
+    base = fixed.family.without_scale()
+    if not fixed.family.is_scaled:
         return np.full((*params.shape[:-1], 1), 1.0 if base.link.unit_free else _SHARE_SD)
     predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
     information = base.expected_information([predictor])[0, 0] * fixed.totals.observation_weight

@@ -9,7 +9,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.information import Axes, Information, principal_axes
-from skzinb._core.linalg import unit_columns
+from skzinb._core.linalg import cholesky, unit_columns
 from skzinb._families.parameters import RANDOM_SD
 from skzinb._families.support import COUNTS
 from skzinb._solver.likelihood.rows import Block
@@ -121,7 +121,7 @@ def _variance_ridges(problem: Problem, params: Array, information: Information, 
     """
     free = np.setdiff1d(np.r_[problem.layout["random"]], np.flatnonzero(at_zero))
     out, exact = np.zeros((problem.width, len(free))), information.block(free)
-    if len(free) < 2 or not (exact.diagonal() > 0).all():
+    if not (exact.diagonal() > 0).all() or cholesky(exact - _RIDGE_SHARE * np.diag(exact.diagonal())) is not None:
         return out[:, :0]
     sizes, average = np.sqrt(exact.diagonal()), problem.laplace.expansion(params).information[np.ix_(free, free)]
     values, vectors = np.linalg.eigh(np.nan_to_num(average / np.outer(sizes, sizes)))

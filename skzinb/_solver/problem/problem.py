@@ -236,7 +236,7 @@ class Problem:
 
 def predictor_unit(family: Family, rows: Rows) -> float:
     """Return the spread of y on the scale of the link, if that has units and the likelihood has none."""
-    if family.link.unit_free or family.without_scale() is family:
+    if family.link.unit_free or not family.is_scaled:
         return 1.0
     y = rows.local("A random effect").whole.y
     spread, level = y.std(axis=1).mean(), np.abs(y).mean()

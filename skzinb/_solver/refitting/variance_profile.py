@@ -20,8 +20,10 @@ from skzinb._solver.record.fit import Fit
 
 # The penalty is this many times as curved as the likelihood, and the target goes out by this factor at most so often.
 _STIFFNESS, _GROWTH, _MAX_ROUNDS = 30.0, 2.5, 25
-# A working value to measure by, where a boundary leaves no standard error.
-_OFF_BOUNDARY = 0.1
+# On a boundary there is no standard error, so distances are measured by a step of at most this off it.
+_OFF_BOUNDARY, _SMALLEST_ERROR = 0.3, 1e-9
+# The profile counts as met within this much log-likelihood.
+_MET = 1e-3
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,13 @@ def variance_limits(objective: Objective, fit: Fit, at: int, top: float, drop: f
     layout = fit.working_layout
     is_correlation, start = layout.constants[at].symbol == "cor", fit.reference.copy()
     pull = _Pull(layout, at, 1 if is_correlation else 2)
+    curvature = np.abs(objective.evaluate(start[None], np.zeros(1, int))[2].diagonal()[0])
     for diagonal, *_ in layout.mirrored:
-        start[diagonal] = start[diagonal] or _OFF_BOUNDARY
+        start[diagonal] = start[diagonal] or min(curvature[diagonal] ** -0.5, _OFF_BOUNDARY)
     centre = pull.quantity(fit.reference).item()
     gradient = pull.power * layout.natural(start)[at] ** (pull.power - 1) * layout.jacobian(start)[at]
     error = abs(fit.bread.form(gradient).item()) ** 0.5
-    error = max(error, abs(pull.quantity(start).item() - centre), _OFF_BOUNDARY * is_correlation)
+    error = max(error, abs(pull.quantity(start).item() - centre), _SMALLEST_ERROR * is_correlation)
     ends = (-1.0, 1.0) if is_correlation else (0.0, np.inf)
     return [
         _limit(objective, pull, start, top - drop, centre, side * error, end)
@@ -72,12 +75,12 @@ def _limit(
     objective: Objective, pull: _Pull, start: Array, level: float, centre: float, error: float, end: float
 ) -> float:
     """Follow the profile from the centre, in the direction of ``error``, to the level or else to its end."""
-    point, first = start[None], np.zeros(1, int)
+    point, first, stiffness = start[None], np.zeros(1, int), _STIFFNESS
 
     def excess(reach: float) -> float:
         nonlocal point
         # Far out the profile is flat, and a penalty as stiff as at the centre would only hinder the ascent.
-        penalty = replace(pull, target=centre + reach * error, strength=_STIFFNESS / (error**2 * max(reach, 1)))
+        penalty = replace(pull, target=centre + reach * error, strength=stiffness / (error**2 * max(reach, 1)))
         found = maximise(Penalised(objective, [penalty]), (99 * point + start) / 100, tolerance=1e-7)
         point = found.params
         return (found.value - penalty.evaluate(point, first)[0]).item() - level
@@ -86,11 +89,14 @@ def _limit(
     for _ in range(_MAX_ROUNDS):
         if not np.isfinite(height := excess(reach)):
             return np.nan
-        if height < 0:
-            known = {inside: 1.0, reach: height}
-            excess(brentq(lambda t: known.get(t) or excess(t), inside, reach, rtol=1e-6))  # noqa: B023
+        if height >= 0 and abs(pull.quantity(point).item() - end) < 1e-6 * abs(error):
+            return end
+        if height >= 0:
+            inside, reach = reach, reach * _GROWTH
+            continue
+        known = {inside: 1.0, reach: height}
+        if abs(excess(brentq(lambda t: known.get(t) or excess(t), inside, reach, rtol=1e-6))) < _MET:  # noqa: B023
             return pull.layout.natural(point)[0, pull.at]
-        if abs(pull.quantity(point).item() - end) < 1e-6 * abs(error):
-            break
-        inside, reach = reach, reach * _GROWTH
-    return end
+        # The profile curves upwards more than the penalty does, so the ascents jumped over the level.
+        inside, stiffness = 0.0, stiffness * _STIFFNESS
+    return end if stiffness == _STIFFNESS else np.nan
