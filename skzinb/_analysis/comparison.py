@@ -82,8 +82,12 @@ def _splits(cv: Any, X: Any, y: Any, groups: Any, counted: Array, random_state: 
     if not isinstance(cv, Integral):
         return [(train[counted[train]], test[counted[test]]) for train, test in splits_of(cv, X, y, groups)]
     rows = np.flatnonzero(counted)
-    splitter = (KFold if groups is None else GroupKFold)(int(cv), shuffle=True, random_state=random_state)
-    return [(rows[train], rows[test]) for train, test in splits_of(splitter, rows, rows, rows_of(groups, rows))]
+    groups = rows_of(groups, rows)
+    n_units = len(rows) if groups is None else len(pd.unique(np.asarray(groups)))
+    if n_units < 2:
+        raise ValueError("Cross-validation needs two or more groups. Pass other groups=, or cv=None.")
+    splitter = (KFold if groups is None else GroupKFold)(min(int(cv), n_units), shuffle=True, random_state=random_state)
+    return [(rows[train], rows[test]) for train, test in splits_of(splitter, rows, rows, groups)]
 
 
 @numerics()
@@ -108,7 +112,7 @@ def compare_models(
         The training data.
     cv : int, splitter or None, default=5
         The folds, the same for every model. A number gives shuffled folds that keep ``groups``
-        together. None skips cross-validation.
+        together, or one for each group if those are fewer. None skips cross-validation.
     groups : str or array-like, optional
         A column of X, or a label for each row. A search inside a model gets them too. By default,
         the clusters, or the outermost groups of nested random effects, of the first model that has any.
@@ -142,9 +146,8 @@ def compare_models(
         fitted, fit, block = bound.model.fitted, bound.model.fit, bound.block
         rows[name] = {"loglik": fitted.comparable_loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
         rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
-        expected = (
-            [draw.zero_probability() for draw in bound.given_y()] if True in discrete else [np.zeros(block.n_rows)]
-        )
+        draws = bound.given_y() if True in discrete else []
+        expected = [draw.zero_probability() for draw in draws] or [np.zeros(block.n_rows)]
         rows[name]["expected_zeros"] = block.total(np.array(expected)).mean()
         rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
         units = unit_codes(block)
@@ -157,9 +160,7 @@ def compare_models(
         counted = np.any([np.isfinite(bound.spread_out(bound.seen.y)) for bound in bounds.values()], axis=0)
         splits = _splits(cv, X, y, groups, counted, random_state)
         data = X, y, sample_weight, groups
-        templates = [
-            for_prediction(models[name], is_mixed=bool(bound.model.fit.random)) for name, bound in bounds.items()
-        ]
+        templates = [for_prediction(models[name], is_mixed=bool(bounds[name].model.fit.random)) for name in models]
         folds = Parallel(n_jobs)(
             delayed(_held_out)(template, data, *split) for template in templates for split in splits
         )

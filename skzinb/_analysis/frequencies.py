@@ -24,9 +24,7 @@ def count_frequencies(model: Any, X: Any, y: Any, max_count: int | None, sample_
     counts = np.arange(check_whole("max_count", max_count, 0, 10_000) + 1)
     distributions = [prediction.distribution() for prediction in bound.given_y()]
     expected = (np.mean([distribution.pmf(count) for distribution in distributions], axis=0) for count in counts)
-    totals = [
-        block.total(np.vstack([block.y == count, shares])) for count, shares in zip(counts, expected, strict=True)
-    ]
+    totals = [block.total(np.vstack([block.y == k, shares])) for k, shares in zip(counts, expected, strict=True)]
     return pd.DataFrame(totals, columns=["observed", "expected"]).assign(count=counts)
 
 

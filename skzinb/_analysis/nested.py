@@ -174,6 +174,10 @@ def drop1(
     return table.assign(aic=np.nan) if fitted.covariance.kind == "survey" else table
 
 
+def _n_parameters(fit: Fit) -> int:
+    return len(fit.working) + fit.family.scale.estimated
+
+
 def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked: str) -> dict[str, float]:
     """Test one model within the next, which has this position in the user's list."""
     inner, model = small.model, large.model
@@ -195,9 +199,8 @@ def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked:
     working = replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts))
     contrasts: Any = None if evident else linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
     if test != "wald":
-        out = _compare(
-            inner.fit, model.fit, partial(_problems, small, large), test, scale, largest.fitted.covariance.df
-        )
+        problems = partial(_problems, small, large)
+        out = _compare(inner.fit, model.fit, problems, test, scale, largest.fitted.covariance.df)
         if asked == "auto" and model.fit.random:
             covariance = replace(model_covariance(model.fit.by_maximum_likelihood), coordinates=working)
             out["p_value"] = few_groups_p_value(covariance, contrasts, out["statistic"], out["df"])
@@ -234,9 +237,7 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
     """
     if not isinstance(models, list | tuple) or len(models) < 2:
         raise ValueError("anova takes a list of two or more fitted models: anova([small, large], X, y).")
-    unwrapped = sorted(
-        enumerate(map(Model.of, models)), key=lambda item: len(item[1].fit.working) + item[1].fit.family.scale.estimated
-    )
+    unwrapped = sorted(enumerate(map(Model.of, models)), key=lambda item: _n_parameters(item[1].fit))
     largest = unwrapped[-1][1]
     if len({model.fit.family.without_scale() for _, model in unwrapped}) > 1:
         raise ValueError(
@@ -253,10 +254,8 @@ def anova(models: Sequence[Any], X: Any, y: Any, *, test: str = "auto", sample_w
     ):
         raise ValueError("The models were fitted to different rows, or with different weights.")
     positions = [position for position, _ in unwrapped]
-    outcomes = [
-        {},
-        *(_test_pair(*pair, at, largest, test) for pair, at in zip(pairwise(bound), positions[1:], strict=True)),
-    ]
+    pairs = zip(pairwise(bound), positions[1:], strict=True)
+    outcomes = [{}, *(_test_pair(small, large, at, largest, test) for (small, large), at in pairs)]
     rows = [
         {"df_residual": model.fit.df_residual, "deviance": model.fit.deviance}
         | {"loglik": model.fitted.comparable_loglik, "aic": model.fitted.aic, **outcome}

@@ -14,6 +14,7 @@ from skzinb._analysis.binding import Bound, Model
 from skzinb._analysis.scenarios import Scenarios
 from skzinb._core import Array
 from skzinb._families import MEAN, Family, Layout
+from skzinb._model.holding import halfway
 from skzinb._model.random_effects import draw_effects
 from skzinb._report.sampling import Resampler
 from skzinb._solver import Block
@@ -51,16 +52,12 @@ class Parametric(Scheme):
         self.eta = [eta[0] for eta in block.predictors(params[None])] + layout.constant_predictors(params)
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
-        eta, is_new = list(self.eta), np.ones(len(self.layout.random), bool)
-        for part, effects in (
-            draw_effects(self.rows, self.layout, self.params, is_new, rng, count) if is_new.size else {}
-        ).items():
-            eta[part] = eta[part] + effects
-        if is_new.size:
-            # The effects may not take a mean where its link has none.
-            eta[MEAN] = eta[MEAN].clip(
-                *(np.add(self.family.valid_predictors, [self.eta[MEAN].min(), self.eta[MEAN].max()]) / 2)
-            )
+        eta = list(self.eta)
+        if self.layout.random:
+            is_new = np.ones(len(self.layout.random), bool)
+            for part, effects in draw_effects(self.rows, self.layout, self.params, is_new, rng, count).items():
+                eta[part] = eta[part] + effects
+            eta[MEAN] = eta[MEAN].clip(*halfway(self.family.valid_predictors, self.eta[MEAN]))
         distribution = self.family.distribution(eta, self.scale, self.rows.trials)
         return {"y": distribution.rvs(size=(count, self.rows.n_rows), random_state=rng).astype(float)}
 

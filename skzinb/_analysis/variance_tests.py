@@ -12,9 +12,9 @@ from skzinb._solver import Problem, priors_within, search
 
 def _terms(bound: Bound) -> list[tuple[int, Array, set[str]]]:
     terms, levels = bound.model.fitted.reader.random_terms, bound.block.levels
-    return (
-        [] if levels is None else [(term.part, own, set(term.names)) for term, own in zip(terms, levels, strict=True)]
-    )
+    if levels is None:
+        return []
+    return [(term.part, codes, set(term.names)) for term, codes in zip(terms, levels, strict=True)]
 
 
 def _same_groups(left: Array, right: Array) -> bool:

@@ -125,9 +125,8 @@ class Structure:
         out = rows * self.n_crossed + columns + (self.remainder.start - self.n_chained * (self.n_crossed + 1))
         chained = np.flatnonzero(rows < self.n_chained)
         rows, columns = rows[chained], columns[chained]
-        out[chained] = np.where(
-            rows == columns, rows, self.n_chained + self.keys.searchsorted(rows * self.width + columns)
-        )
+        beside = self.n_chained + self.keys.searchsorted(rows * self.width + columns)
+        out[chained] = np.where(rows == columns, rows, beside)
         return out
 
     def identity(self) -> Array:
@@ -289,10 +288,8 @@ class FactoredInverse:
     def forms(self, rows: Any) -> Array:
         """Return r'Mr for each row r of a CSR array."""
         n_chained, width = len(self.pivots), len(self.starts) - 1
-        upper, out = (
-            sp.csr_array((self.multipliers, self.columns, self.starts), (width, width)),
-            np.empty(rows.shape[0]),
-        )
+        upper = sp.csr_array((self.multipliers, self.columns, self.starts), (width, width))
+        out = np.empty(rows.shape[0])
         for at in row_slices(rows.shape[0], max(thresholds.MEMORY_CELLS // (len(self.whitener) + 1), 1)):
             total = term = rows[at]
             # The series for the inverse of L ends with the chain.

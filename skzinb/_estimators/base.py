@@ -31,6 +31,9 @@ from skzinb._report.writing import parameter_table, summarise
 from skzinb._solver import MAX_ITER, Block, fitting
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, _warn
 
+# The coverage of the intervals in fitted attributes.
+_LEVEL = 0.95
+
 
 @dataclass(repr=False, eq=False)
 class LikelihoodRegressor(RegressorMixin, Stored):
@@ -125,19 +128,19 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     @property
     def random_sds_(self) -> pd.DataFrame:
         """The ``part``, ``group``, ``term``, ``sd``, ``ci_low`` and ``ci_high`` of each random effect."""
-        return variance_tables(model := self._mixed_model("random_sds_"), parameter_table(model, 0.95, False))[0]
+        model = self._mixed_model("random_sds_")
+        return variance_tables(model, parameter_table(model, _LEVEL, False))[0]
 
     @property
     def random_correlations_(self) -> pd.DataFrame:
         """The ``correlation`` of each ``term`` of a random effect with each ``other_term``, and its interval."""
-        return variance_tables(model := self._mixed_model("random_correlations_"), parameter_table(model, 0.95, False))[
-            1
-        ]
+        model = self._mixed_model("random_correlations_")
+        return variance_tables(model, parameter_table(model, _LEVEL, False))[1]
 
     @property
     def group_effects_(self) -> pd.DataFrame:
         """The ``estimate`` of each ``term`` in each ``level`` of each ``group``, with its error and interval."""
-        return effects_table(self._mixed_model("group_effects_"), 0.95)
+        return effects_table(self._mixed_model("group_effects_"), _LEVEL)
 
     @property
     def random_effects_(self) -> pd.Series:

@@ -182,11 +182,10 @@ def _pass(
 ) -> T:
     block = reduce(lambda rows, change: change(rows), changes, reader.block(seen))
     seen.table.cache.clear()
-    return (
-        function(block)
-        if whole
-        else (LocalRows(block) if block.levels is None else LocalRows.as_built(block)).sum(function)
-    )
+    if whole:
+        return function(block)
+    # Rows with random effects are only scored here, and are not sorted by group.
+    return (LocalRows(block) if block.levels is None else LocalRows.as_built(block)).sum(function)
 
 
 @dataclass(frozen=True)

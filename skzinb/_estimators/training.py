@@ -44,9 +44,8 @@ def _settings(estimator: Any, family: Family) -> Settings:
         prior = None
     n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
     check_choice("variance_components", method := getattr(estimator, "variance_components", "ml"), ("reml", "ml"))
-    return Settings(
-        prior, check_whole("max_iter", estimator.max_iter, 1), n_starts, family.is_normal and method == "reml"
-    )
+    max_iter = check_whole("max_iter", estimator.max_iter, 1)
+    return Settings(prior, max_iter, n_starts, restricted=family.is_normal and method == "reml")
 
 
 def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random: list[list[WrittenRandom]]) -> Reader:
@@ -68,9 +67,8 @@ def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random:
         unit = float(np.average(weights, weights=frequency))
     in_mean_only = getattr(estimator, "exposure_parts", "both") == "mean"
     exposures = tuple(0 if k and in_mean_only else part.exposure for k, part in enumerate(parts))
-    reader = Reader(
-        roles, tuple(matrices), {}, unit, exposures, family.without_scale().scale.estimated and not is_survey
-    )
+    are_precisions = family.without_scale().scale.estimated and not is_survey
+    reader = Reader(roles, tuple(matrices), {}, unit, exposures, are_precisions)
     if not any(random):
         return reader
     check_random_terms(terms := learn_random_terms(random, sample, options, unknown), family, sample)
@@ -115,11 +113,8 @@ class Training:
         effects = tuple(random_effect(term, source.sample.table, unit) for term in reader.random_terms)
         penalties = [matrix.penalties for matrix in reader.matrices]
         problem = Problem.of(family, rows, penalties, settings, effects, nodes_for(family, effects))
-        survey = (
-            _survey(estimator, source, reader)
-            if has_survey_design(estimator.cov_type, roles, is_mixed=is_mixed)
-            else None
-        )
+        is_survey = has_survey_design(estimator.cov_type, roles, is_mixed=is_mixed)
+        survey = _survey(estimator, source, reader) if is_survey else None
         return cls(estimator, source, reader, problem, known, survey)
 
     def model(self, problem: Problem, fit: Fit) -> FittedModel:

@@ -21,6 +21,10 @@ from skzinb._families.parameters import MEAN, ZERO
 _MOMENT_NODES, _SLOW_NODES, _FEW_NODES = 81, 31, 9
 # Otherwise there are three Gauss-Legendre panels. The middle one reaches this many widths from where the change is.
 _PANEL_NODES, _PANEL_REACH, _NORMAL_REACH = 32, 6.0, 8.5
+# A normal density has underflowed this far out.
+_FARTHEST = 40.0
+# The slow rule serves a change that is at least this wide, and at most this far out.
+_SLOW_WIDTH, _SLOW_DISTANCE = 0.7, 1.5
 _BISECTIONS = 48
 
 Rule = tuple[Array, Array]
@@ -43,11 +47,9 @@ def _adapted_rule(centre: Array, width: Array) -> Rule:
     At a large count that width is tiny, and any fixed nodes would make a comb of the probabilities.
     """
     known = np.isfinite(centre + width)
-    peak, scale = (
-        np.where(known, centre / (1 + width**2), 0).clip(-40, 40),
-        np.where(known, width / np.hypot(1, width), 1),
-    )
-    if scale.min(initial=1) > 0.7 and np.abs(peak).max(initial=0) < 1.5:
+    peak = np.where(known, centre / (1 + width**2), 0).clip(-_FARTHEST, _FARTHEST)
+    scale = np.where(known, width / np.hypot(1, width), 1)
+    if scale.min(initial=1) > _SLOW_WIDTH and np.abs(peak).max(initial=0) < _SLOW_DISTANCE:
         return _fixed_rule(_SLOW_NODES, peak.ndim)
     low, high = peak - _PANEL_REACH * scale, peak + _PANEL_REACH * scale
     edges = np.array([np.minimum(low - 3, -_NORMAL_REACH), low, high, np.maximum(high + 3, _NORMAL_REACH)])[:, None]
@@ -63,11 +65,8 @@ def averaged_zero_part(family: Family, eta: list[Array], spreads: dict[int, Arra
     if ZERO not in spreads:
         return eta
     link, (nodes, log_weights) = family.parameters[ZERO].link, _hermite(_MOMENT_NODES)
-    terms = (
-        weight * link.inverse(eta[ZERO] + node * spreads[ZERO])
-        for node, weight in zip(nodes, np.exp(log_weights), strict=True)
-    )
-    average = link.forward(reduce(np.add, terms).clip(1e-300, 1 - 1e-16))
+    shares = (link.inverse(eta[ZERO] + node * spreads[ZERO]) for node in nodes)
+    average = link.forward(reduce(np.add, map(np.multiply, np.exp(log_weights), shares)).clip(1e-300, 1 - 1e-16))
     return [eta[MEAN], np.where(spreads[ZERO] > 0, average, eta[ZERO]), *eta[2:]]
 
 
@@ -144,9 +143,8 @@ class MixedDistribution(Discrete):
 
     @quietly
     def _average(self, value: Callable[[list[Array]], Array], k: Array | None = None) -> Array:
-        return reduce(
-            np.add, ((np.exp(log_weights) * value(eta)).sum(axis=0) for eta, log_weights in self._components(k))
-        )
+        terms = (np.exp(log_weights) * value(eta) for eta, log_weights in self._components(k))
+        return reduce(np.add, (term.sum(axis=0) for term in terms))
 
     @property
     def structural_zero_probability(self) -> Array:
@@ -222,9 +220,8 @@ class MixedDistribution(Discrete):
             return values[rows] if np.shape(values) == rows.shape else values
 
         spreads = {part: take(spread) for part, spread in self.spreads.items()}
-        return replace(
-            self, eta=list(map(take, self.eta)), spreads=spreads, scale=take(self.scale), trials=take(self.trials)
-        )
+        eta, scale, trials = list(map(take, self.eta)), take(self.scale), take(self.trials)
+        return replace(self, eta=eta, spreads=spreads, scale=scale, trials=trials)
 
     @quietly
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Array:

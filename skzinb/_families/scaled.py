@@ -66,9 +66,8 @@ class Scaled(Family):
         value, score = kernel.value * inverse, kernel.score[0] * inverse
         added, slope, curvature = (term / precision for term in self.base.normaliser(inverse * precision))
         information = {(0, 0): kernel.information[0, 0] * inverse, (0, 1): 2 * score, (1, 1): -4 * (value + curvature)}
-        return Derivatives(
-            value + added + self.base.constant(y) / precision, [score, -2 * (value + slope)], information
-        )
+        added = added + self.base.constant(y) / precision
+        return Derivatives(value + added, [score, -2 * (value + slope)], information)
 
     def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
         return {(0, 0): self.base.expected_information(eta)[0, 0] * np.exp(-2 * eta[1])}

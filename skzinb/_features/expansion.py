@@ -188,9 +188,8 @@ class Expansion:
         self._expect(")")
         if not (terms and groupings):
             raise self._unreadable("A random effect has terms before its bar and a column after it, as in (1 | g).")
-        self.random += [
-            WrittenRandom(terms, tuple(map(_grouping_column, g)), is_correlated) for g in groupings.values()
-        ]
+        for grouping in groupings.values():
+            self.random.append(WrittenRandom(terms, tuple(map(_grouping_column, grouping)), is_correlated))
         self._intercept = outside
         return {}
 

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from skzinb._features.expansion import Expansion, Terms, Written, WrittenRandom
@@ -83,21 +84,18 @@ def _skeleton(formula: str) -> str:
     return "".join(out)
 
 
+def _outer_bar(text: str) -> int | None:
+    """Return the position of the first bar that stands in no brackets."""
+    depths = accumulate((character == "(") - (character == ")") for character in text)
+    return next((at for at, depth in enumerate(depths) if depth <= 0 and text[at] == "|"), None)
+
+
 @lru_cache(maxsize=64)
 def _check_spelling(formula: str, names: tuple[str, ...]) -> None:
     text = _skeleton(formula)
-    outside, depth = "", 0
-    for character in text:
-        depth += (character == "(") - (character == ")")
-        outside += character * (depth <= 0)
-    if "|" in outside or "~" in text.strip()[1:]:
-        right = formula.split("~")[-1]
-        bars = [
-            bar.start()
-            for bar in re.finditer(r"\|", right)
-            if right.count("(", 0, bar.start()) <= right.count(")", 0, bar.start())
-        ]
-        mean, zero = (right[: bars[0]], right[bars[0] + 1 :]) if bars else (right, "")
+    if _outer_bar(text) is not None or "~" in text.strip()[1:]:
+        bar = _outer_bar(right := formula.split("~")[-1])
+        mean, zero = (right, "") if bar is None else (right[:bar], right[bar + 1 :])
         ours = f"mean={mean.strip()!r}" + (f", zero={zero.strip()!r}" if zero else "")
         raise ValueError(
             f"A formula is one right-hand side, without ~ or |. Write {ours}, and pass y to fit(X, y)."

@@ -58,9 +58,8 @@ class Grouping:
         """Each level's label, which for several columns is theirs, joined by colons."""
         if self.combinations is None:
             return self.labels[0]
-        return [
-            ":".join(str(own[at]) for own, at in zip(self.labels, level, strict=True)) for level in self.combinations.T
-        ]
+        columns = ([str(labels[at]) for at in row] for labels, row in zip(self.labels, self.combinations, strict=True))
+        return list(map(":".join, zip(*columns, strict=True)))
 
     @property
     def n_levels(self) -> int:

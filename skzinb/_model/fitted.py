@@ -132,11 +132,9 @@ class FittedModel(WithoutCaches):
     @property
     def bic(self) -> Any:
         fit = self.fit
-        return (
-            np.nan
-            if self.covariance.kind == "survey"
-            else -2 * self.comparable_loglik + np.log(fit.observed.n) * fit.df
-        )
+        if self.covariance.kind == "survey":
+            return np.nan
+        return -2 * self.comparable_loglik + np.log(fit.observed.n) * fit.df
 
     def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
         """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.

@@ -81,14 +81,19 @@ def valid_predictors(fit: Fit) -> tuple[float, float]:
     return low, high
 
 
+def halfway(limits: tuple[float, float], predictors: Array) -> tuple[float, float]:
+    """Return how far random effects may take the mean part: halfway from its extremes to any limits of its link."""
+    low, high = limits
+    return (low + max(predictors.min(), low)) / 2, (high + min(predictors.max(), high)) / 2
+
+
 def limits_with_effects(fit: Fit) -> tuple[float, float]:
-    """Return where random effects may take the mean part: halfway from its extremes in training to any limits."""
-    low, high = valid_predictors(fit)
+    """Return that for a fit, from its training rows."""
     if fit.effects is not None and fit.effects.extremes is not None:
-        extremes = fit.effects.extremes
-    else:
-        extremes = np.zeros(2) if fit.statistics is None else fit.statistics.ranges[..., MEAN, :]
-    return (low + max(extremes.min(), low)) / 2, (high + min(extremes.max(), high)) / 2
+        return halfway(valid_predictors(fit), fit.effects.extremes)
+    return halfway(
+        valid_predictors(fit), np.zeros(1) if fit.statistics is None else fit.statistics.ranges[..., MEAN, :]
+    )
 
 
 def mean_limits(fit: Fit, predictors: Array) -> Array:

@@ -105,9 +105,8 @@ class Prediction:
         if not fit.random:
             yield from repeat(self)
         fixed = Prediction.of(fit, replace(block, levels=None))
-        for eta in effect_draws(
-            fit.family, block, fixed.predictors, fit.random, loadings(block, fit.layout, self.params), rng
-        ):
+        spread = loadings(block, fit.layout, self.params)
+        for eta in effect_draws(fit.family, block, fixed.predictors, fit.random, spread, rng):
             yield replace(fixed, eta=eta[: len(self.eta)])
 
     @property
@@ -183,8 +182,7 @@ class Prediction:
         slope = np.abs(self.sensitivities(Prediction.mean)[0])
         # The nodes must stay where the mean is valid.
         lowest, highest = valid_predictors(self.fit)
-        blur = np.minimum(
-            np.where(slope > 0, errors / slope, 0), np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN]) / 5
-        )
+        room = np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN])
+        blur = np.minimum(np.where(slope > 0, errors / slope, 0), room / 5)
         limits = self._mixed(unknown | {MEAN: np.hypot(blur, unknown.get(MEAN, 0))}).interval(level)
         return tuple(np.where(self.at_limit & family.support.discrete, np.nan, (spread, *limits)))

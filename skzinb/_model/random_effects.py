@@ -37,11 +37,8 @@ def effect_gradients(block: Block, effects: Effects, derivatives: list[Array]) -
     out, rows = [], _terms(block, [term.modes.shape[1] for term in effects.terms])
     for term, (levels, columns) in zip(effects.terms, rows, strict=True):
         values, places = columns * derivatives[term.part] * (levels >= 0), levels.clip(min=0)[:, None] * len(columns)
-        stored = (
-            values.T.ravel(),
-            (places + np.arange(len(columns))).ravel(),
-            np.arange(block.n_rows + 1) * len(columns),
-        )
+        starts = np.arange(block.n_rows + 1) * len(columns)
+        stored = values.T.ravel(), (places + np.arange(len(columns))).ravel(), starts
         out.append(sp.csr_array(stored, (block.n_rows, term.modes.size)))
     return sp.hstack(out, "csr")
 

@@ -171,19 +171,16 @@ class Reader:
 
     def for_population(self, named: Collection[str] = ()) -> Reader:
         """Return a reader that knows only the named columns' groups, so that predictions average over the rest."""
-        is_known = (set(term.grouping.columns) <= set(named) for term in self.random_terms)
         terms = (
-            term if known else replace(term, grouping=Grouping())
-            for term, known in zip(self.random_terms, is_known, strict=True)
+            term if set(term.grouping.columns) <= set(named) else replace(term, grouping=Grouping())
+            for term in self.random_terms
         )
         return replace(self, levels={}, random_terms=tuple(terms))
 
     def with_random_terms(self, terms: tuple[RandomTerm, ...], table: Table) -> Reader:
         """Return the reader of a model with these terms, and find in its training rows how they nest."""
-        codes, coarsest = (
-            [term.grouping.codes(table) for term in terms],
-            np.argmin([t.grouping.n_levels for t in terms]),
-        )
+        codes = [term.grouping.codes(table) for term in terms]
+        coarsest = np.argmin([term.grouping.n_levels for term in terms])
         is_nested = all(parents(finer, codes[coarsest]) is not None for finer in codes)
         pairs = permutations(dict.fromkeys(name for term in terms for name in term.grouping.columns), 2)
         nesting = tuple(pair for pair in pairs if parents(*(table.labels(name).codes for name in pair)) is not None)

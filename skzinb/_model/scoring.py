@@ -51,9 +51,6 @@ def mean_loglik(fit: Fit, block: Block, row_wise: RowWise) -> Array:
     for i, params in enumerate(np.atleast_2d(fit.params)):
         repeats = None if block.repeats is None else for_problems(block.repeats, [i])
         rows, eta = replace(block, y=for_problems(block.y, [i]), repeats=repeats), [stack[i] for stack in predictors]
-        totals.append(
-            integrated_loglik(
-                fit.family, rows, eta, fit.random, loadings(block, fit.layout, params, fit.effects), fit.n_nodes
-            )
-        )
+        spread = loadings(block, fit.layout, params, fit.effects)
+        totals.append(integrated_loglik(fit.family, rows, eta, fit.random, spread, fit.n_nodes))
     return np.array(totals) / counted.total(np.ones((1, block.n_rows)))

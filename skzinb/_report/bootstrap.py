@@ -96,8 +96,6 @@ def bootstrap_covariance(
     description += "" if block.strata is None else " within strata"
     share = prior_share(problem, fit)
     inner = DenseInformation(centred.T @ centred).plus(share and on_natural_scale(fit, share))
-    blind, df = (
-        blind_spots(problem)[0],
-        sum(map(len, resampler.members)) - len(resampler.members) if fit.random else np.inf,
-    )
+    blind = blind_spots(problem)[0]
+    df = sum(len(stratum) - 1 for stratum in resampler.members) if fit.random else np.inf
     return Covariance(inner, fit.coordinates, "bootstrap", df, description, blind, survey)

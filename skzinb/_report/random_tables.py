@@ -19,9 +19,8 @@ def _keys(model: FittedModel) -> list[tuple[str, str]]:
 def variance_tables(model: FittedModel, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the standard deviations and the correlations, from the rows of the summary's table."""
     sds, correlations, figures = [], [], table[["estimate", "ci_low", "ci_high"]].to_numpy()
-    for keys, term, (effect, span) in zip(
-        _keys(model), model.reader.random_terms, model.fit.layout.random_spans, strict=True
-    ):
+    terms = zip(_keys(model), model.reader.random_terms, model.fit.layout.random_spans, strict=True)
+    for keys, term, (effect, span) in terms:
         for j, a, numbers in zip(*effect.entries, figures[span], strict=True):
             if j == a:
                 sds.append((*keys, term.names[j], *numbers))

@@ -58,10 +58,8 @@ def coefficient_table(
         columns[1] *= columns[0]
     if "dispersion" in parts:
         no_test = np.full((2, len(parts)), np.nan)
-        is_correlation, fisher = (
-            [term.startswith("cor(") for term in terms],
-            np.arctanh(estimates) + reach / (1 - estimates**2),
-        )
+        is_correlation = [term.startswith("cor(") for term in terms]
+        fisher = np.arctanh(estimates) + reach / (1 - estimates**2)
         limits = np.where(is_correlation, np.tanh(fisher), estimates * np.exp(reach / estimates))
         dispersions = np.array([estimates, errors, *no_test, *limits])
         np.copyto(columns, dispersions, where=np.array([part == "dispersion" for part in parts]))

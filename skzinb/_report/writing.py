@@ -59,10 +59,8 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
     )
     if not fit.random:
         return summary
-    (sds, correlations), df = (
-        variance_tables(model, summary.table),
-        None if covariance.uncertainty is None else covariance.reference_df(),
-    )
+    sds, correlations = variance_tables(model, summary.table)
+    df = None if covariance.uncertainty is None else covariance.reference_df()
     return replace(
         summary,
         reference_df=df,

@@ -8,7 +8,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._solver.likelihood.modes import NO_MODE
 from skzinb._solver.maximum.local import ROUGH, Maximiser
-from skzinb._solver.maximum.search import with_enough_nodes
+from skzinb._solver.maximum.mixed_search import with_enough_nodes
 from skzinb._solver.optimiser.newton import TOLERANCE, Solution, maximise
 from skzinb._solver.optimiser.objective import Objective
 from skzinb._solver.problem.prior import Prior, penalised

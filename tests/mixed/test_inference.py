@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut
 
 import skzinb as sz
 from skzinb import plotting
@@ -172,3 +172,11 @@ def test_the_caterpillar_ranks_each_effect():
     assert_allclose(one.ax_.lines[0].get_xdata(), np.sort(model.group_effects_["estimate"][-rows["rater"].nunique() :]))
     with pytest.raises(ValueError, match="3 panels"):
         display.plot(one.ax_)
+
+
+def test_fewer_groups_than_folds_are_left_out_one_at_a_time():
+    rows, counts = schools(2, 400, 12)
+    models = [sz.CountGLMRegressor("x + (1 | district)").fit(rows, counts)]
+    assert_allclose(*(sz.compare_models(models, rows, counts, cv=cv)["cv_loglik"] for cv in (5, LeaveOneGroupOut())))
+    with pytest.raises(ValueError, match="two or more groups"):
+        sz.compare_models(models, rows, counts, groups=np.zeros(400))

@@ -110,15 +110,15 @@ class Expansion:
         """Return a term's rows of an array of effects, with shape (slots, levels, ...)."""
         return values[self.conditional.design.span(term)].reshape(len(self.triangles[term]), -1, *values.shape[1:])
 
-    def unloaded(self, term: int, values: Array) -> Array:
+    def _unloaded(self, term: int, values: Array) -> Array:
         """Turn a term's sums over its loadings, as ``by_slot`` gives them, into those over its columns."""
         return np.tensordot(np.linalg.inv(self.triangles[term]).T, self.by_slot(term, values), 1)
 
-    def entries(self) -> list[tuple[int, int, int]]:
+    def _entries(self) -> list[tuple[int, int, int]]:
         """Return the term, the row and the column of each entry of a Λ, in the order of the parameters."""
         return [(t, j, a) for t, effect in enumerate(self.layout.random) for j, a in zip(*effect.entries, strict=True)]
 
-    def cross_information(self, cells: Cells, predictor: int, matrix: Any) -> Array:
+    def _cross_information(self, cells: Cells, predictor: int, matrix: Any) -> Array:
         """Return the information between the effects and some columns of one predictor. None is a column of ones."""
         conditional, design = self.conditional, self.conditional.design
         out = np.zeros((design.width, 1 if matrix is None else matrix.shape[1]))
@@ -128,24 +128,25 @@ class Expansion:
                 out[design.spans[slot]] = sums.reshape(len(sums), -1)
         return out
 
+    def _entry_column(self, term: int, row: int, column: int) -> Array:
+        design = self.conditional.design
+        return self.columns[term][row] * design.in_rows(design.terms[term].start + column, self.effects)
+
     @cached_property
     def _curvature(self) -> _Curvature:
         layout, design, cells = self.layout, self.conditional.design, self.mode.rows.information
-        designs, entries, first = list(self.conditional.block.designs), self.entries(), layout["random"].start
+        designs, entries, first = list(self.conditional.block.designs), self._entries(), layout["random"].start
         matrices = self.matrices + [None] * (len(self.mode.eta) - len(designs))
         cross = np.empty((design.width, layout.width))
         for k, (parameter, matrix) in enumerate(zip(layout.parameters, matrices, strict=False)):
-            cross[:, layout[parameter.name]] = self.cross_information(cells, k, matrix)
+            cross[:, layout[parameter.name]] = self._cross_information(cells, k, matrix)
 
         # At a fixed v, an entry of a Λ is the coefficient of one more column of its part.
         places = [np.r_[span] for span in layout.spans]
         for k in set(design.parts):
             chosen = [i for i, (t, _, _) in enumerate(entries) if layout.random[t].part == k]
-            in_part = (entries[i] for i in chosen)
-            added = np.array(
-                [self.columns[t][j] * design.in_rows(design.terms[t].start + a, self.effects) for t, j, a in in_part]
-            )
-            cross[:, first + np.array(chosen)] = self.cross_information(cells, k, np.ascontiguousarray(added.T))
+            added = np.array([self._entry_column(*entries[i]) for i in chosen])
+            cross[:, first + np.array(chosen)] = self._cross_information(cells, k, np.ascontiguousarray(added.T))
             designs[k] = Design.side_by_side([designs[k], Design.of(added)])
             places[k] = np.append(places[k], first + np.array(chosen))
         stacked, repeats = {key: values[None] for key, values in cells.items()}, self.repeats
@@ -153,7 +154,7 @@ class Expansion:
         order = np.argsort(np.concatenate([*places, np.arange(layout.n_coefficients, first)]))
 
         scores = np.zeros((design.width, len(entries)))
-        sums = [self.unloaded(t, self.effects) for t in range(len(layout.random))]
+        sums = [self._unloaded(t, self.effects) for t in range(len(layout.random))]
         for i, (t, j, a) in enumerate(entries):
             scores[design.spans[design.terms[t].start + a], i] = sums[t][j]
         cross[:, first:] -= scores
@@ -194,8 +195,8 @@ class Expansion:
         """Return the derivative of M in each constant. A count's dispersion is taken to have none."""
         layout, following = self.layout, -self.slopes[:, : self.layout.n_coefficients]
         out = np.zeros((len(layout.constants), layout.n_coefficients, layout.n_coefficients))
-        sums = [self.unloaded(t, following) for t in range(len(layout.random))]
-        for i, (t, j, a) in enumerate(self.entries(), layout["random"].start - layout.n_coefficients):
+        sums = [self._unloaded(t, following) for t in range(len(layout.random))]
+        for i, (t, j, a) in enumerate(self._entries(), layout["random"].start - layout.n_coefficients):
             half = sums[t][j].T @ self.by_slot(t, following)[a]
             out[i] = -(half + half.T)
         if self.conditional.family.is_scaled:

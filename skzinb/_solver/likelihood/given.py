@@ -59,9 +59,8 @@ def effect_draws(
     """
     conditional, mode = _peak(family, block, eta, random, loadings)
     design, sweeps = conditional.design, _FIRST_SWEEPS
-    spread = _PROPOSAL_SPREAD / np.sqrt(
-        conditional.information(mode.rows.information)[design.structure.diagonal].clip(min=1)
-    )
+    precision = conditional.information(mode.rows.information)[design.structure.diagonal]
+    spread = _PROPOSAL_SPREAD / np.sqrt(precision.clip(min=1))
     effects = mode.effects + mode.precision().correlated(rng.standard_normal(design.width))
     if (drawn := conditional.at(effects)).value == -np.inf:
         drawn = mode
@@ -75,8 +74,7 @@ def effect_draws(
             gain = design.by_level(slot, proposed - value) - step * (effects[span] + step / 2)
             accepted = gain > -rng.standard_exponential(len(step))
             effects[span] += step * accepted
-            eta[part], value = (
-                np.where(accepted[codes], *pair) for pair in ((moved[part], eta[part]), (proposed, value))
-            )
+            in_rows = accepted[codes]
+            eta[part], value = np.where(in_rows, moved[part], eta[part]), np.where(in_rows, proposed, value)
         yield list(eta)
         sweeps = _LATER_SWEEPS

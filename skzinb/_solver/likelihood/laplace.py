@@ -89,6 +89,7 @@ class LaplaceLikelihood(Likelihood):
         return out
 
     def __copy__(self) -> Self:
+        # A plain copy would go through ``__getstate__``, and lose the rows.
         out = object.__new__(type(self))
         vars(out).update(vars(self))
         return out
@@ -159,26 +160,17 @@ class LaplaceLikelihood(Likelihood):
         jets = self.arguments(params[None])[1]
         return found.slopes * np.concatenate([np.ones(self.layout.n_coefficients), *(jet[1] for jet in jets)])
 
-    def _member(self, params: Array, problem: int, curved: bool) -> tuple[Any, ...]:
-        last, tolerance = self._nearest(params, problem), _LOOSEST_MODE
-        if last is not None:
-            distance = abs((step := params - last.params) @ last.information @ step)
-            tolerance = min(MODE_TOLERANCE + _MODE_SHARE * distance, _LOOSEST_MODE)
-        tolerance = MODE_TOLERANCE if self._is_precise or not curved else tolerance
+    def _member(self, params: Array, problem: int, *, curved: bool) -> tuple[Any, ...]:
+        """Return one member's value, gradient and information."""
+        last = self._nearest(params, problem)
+        tolerance = _mode_tolerance(params, last) if curved and not self._is_precise else MODE_TOLERANCE
         if (evaluated := self._evaluate(params, problem, self._starts(params, last), tolerance, curved=curved)) is None:
             return -np.inf, np.zeros(len(params)), np.full((len(params),) * 2, np.nan)
         if not curved:
             return *evaluated[1:], np.nan
         found, value, gradient, information = evaluated
-        visit = _Visit(
-            params,
-            found.effects,
-            self.mode_slopes(found, params),
-            found.triangles,
-            gradient,
-            information,
-            0 * information,
-        )
+        slopes = self.mode_slopes(found, params)
+        visit = _Visit(params, found.effects, slopes, found.triangles, gradient, information, 0 * information)
         if self._is_precise:
             exact = self._differenced(visit._replace(effects=found.mode.effects), problem)
             visit = visit._replace(correction=exact - information)
@@ -209,9 +201,7 @@ class LaplaceLikelihood(Likelihood):
         return (out + out.T) / 2
 
     def _sums(self, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
-        members = [
-            self._member(row.copy(), problem, curved) for row, problem in zip(params, problems.tolist(), strict=True)
-        ]
+        members = map(partial(self._member, curved=curved), params.copy(), problems.tolist())
         values, gradients, information = zip(*members, strict=True)
         return np.array(values), np.array(gradients), *([DenseInformation(np.array(information))] if curved else [])
 
@@ -221,6 +211,13 @@ class LaplaceLikelihood(Likelihood):
         rows, weights = found.mode.rows, block.filled(block.weights)[None]
         information = {key: values / weights for key, values in rows.information.items()}
         return Derivatives(rows.value / weights, [score / weights for score in found.row_scores()], information)
+
+
+def _mode_tolerance(params: Array, last: _Visit | None) -> float:
+    if last is None:
+        return _LOOSEST_MODE
+    step = params - last.params
+    return min(MODE_TOLERANCE + _MODE_SHARE * abs(step @ last.information @ step), _LOOSEST_MODE)
 
 
 def _found(expansion: Expansion | None) -> Expansion:

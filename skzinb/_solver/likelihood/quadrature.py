@@ -107,9 +107,8 @@ class GroupedLikelihood(Likelihood):
         return posterior(self.family, block, y, eta, self.effect.part, loadings, self.n_nodes)
 
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
-        return _averaged(
-            self.posterior(block, arguments, problems), Grouping(block), self.effect.part, self._column(block)
-        )
+        found = self.posterior(block, arguments, problems)
+        return _averaged(found, Grouping(block), self.effect.part, self._column(block))
 
     def _tile_size(self, block: Block) -> int:
         return 1
@@ -133,10 +132,8 @@ class GroupedLikelihood(Likelihood):
             design.group_sums((score - mean) * (roots[:, index] * weights), index, n_groups)
             for design, score, mean in zip(block.designs, found.rows.score, rows.score, strict=False)
         ]
-        sums = [
-            *map(grouping.sum, found.rows.score[parts:]),
-            grouping.sum(found.rows.score[part] * column) * found.nodes,
-        ]
+        of_sd = grouping.sum(found.rows.score[part] * column) * found.nodes
+        sums = [*map(grouping.sum, found.rows.score[parts:]), of_sd]
         scalars = np.array([((score - (score * found.probability).sum(axis=0)) * roots).ravel() for score in sums])
         scores = Design.side_by_side([*pieces, Design.of(scalars)])
         information = information.as_dense() - scores.gram()

@@ -1,35 +1,24 @@
 """Find the highest maximum of each problem in a stack."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 
 from skzinb._core import Array, thresholds
-from skzinb._families import MEAN, ZERO
-from skzinb._families.parameters import RANDOM_SD
-from skzinb._solver.likelihood.quadrature import NODE_COUNTS
-from skzinb._solver.likelihood.rows import LocalRows
+from skzinb._families import ZERO
 from skzinb._solver.maximum.local import RELIABLE_ERROR, ROUGH, Maximiser, keep_better, zero_coefficient_error
+from skzinb._solver.maximum.mixed_search import with_random_effects
 from skzinb._solver.maximum.mixture_starts import MixtureStarts, WideStarts, without_zero_part
-from skzinb._solver.maximum.starts import constant_direction, first_guess
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.problem import Problem
 
 # Under this standard error of logit π, one start ends the search.
 _WELL_DETERMINED = 0.125
-# The nodes that are enough to compare the starts of a random effect.
-_COARSE_NODES = 5
-_SHRINKINGS = 8
-# A large effect on a share, under a link that does not keep it in range.
-_SHARE_SD = 0.1
 
 
 def wide_search(maximiser: Maximiser, tolerance: float) -> Solution:
     """Return the highest maximum that a wide search finds. ``n_starts`` forces a search of about that size."""
     problem, totals, n_starts = maximiser.problem, maximiser.problem.totals, maximiser.problem.settings.n_starts
     if problem.random:
-        return _with_random_effects(maximiser, tolerance, wide_search, np.arange(problem.n_problems))
+        return with_random_effects(maximiser, tolerance, wide_search, np.arange(problem.n_problems))
     solution = maximiser.first_maximum(tolerance)
     if problem.layout.inflation is None or n_starts == 1:
         return solution
@@ -64,7 +53,7 @@ def short_search(maximiser: Maximiser, tolerance: float, problems: Array | None 
     problem = maximiser.problem
     problems = np.arange(problem.n_problems) if problems is None else problems
     if problem.random:
-        return _with_random_effects(maximiser, tolerance, short_search, problems)
+        return with_random_effects(maximiser, tolerance, short_search, problems)
     if problem.layout.inflation is None or problem.settings.n_starts == 1:
         return maximiser.first_maximum(tolerance).take(problems)
     if (sampled := _on_search_sample(maximiser)) is not None:
@@ -103,80 +92,3 @@ def _try_many_starts(
         alike = [i for i, rows in enumerate(starts) if len(rows) == count]
         found = maximiser.best_of(np.array([starts[i] for i in alike]), problems[alike], tolerance)
         keep_better(solution, problems[alike], found)
-
-
-def _with_random_effects(
-    maximiser: Maximiser, tolerance: float, search: Callable[[Maximiser, float], Solution], problems: Array
-) -> Solution:
-    """Return some problems' maxima, starting from what a search finds without the random effects."""
-    problem, place = maximiser.problem, maximiser.problem.layout["random"]
-    fixed = maximiser.within(replace(problem, random=(), n_nodes=0), np.delete(np.arange(problem.width), place))
-    starts = search(fixed, ROUGH).params[problems, None]
-    if problem.layout.inflation is not None:
-        # The groups may explain zeros that the plain fit took for structural, or the reverse.
-        sample = fixed.problem.on(problem.rows.sample(thresholds.SEARCH_SAMPLE_ROWS / problem.totals.n_rows))
-        typical = MixtureStarts(sample, problems, first_guess(sample, fixed.penalty)[problems]).typical()
-        starts = np.hstack([starts, typical])
-    # The groups will explain some of what the constants did.
-    size = _likely_sd(fixed.problem, starts) / np.sqrt(len(problem.random))
-    for at in fixed.problem.layout.mirrored:
-        starts[..., at] = np.maximum(0.7 * np.abs(starts[..., at]), 0.1)
-    variances = [parameter.start for parameter in problem.layout.constants.values()][place.start - place.stop :]
-    starts = np.concatenate([starts, size * variances], axis=2)
-    if problem.family.link.is_multiplicative:
-        # Normal effects raise the average mean.
-        added = (
-            sum(effect.width for effect in problem.random if effect.part == MEAN) * (size * RANDOM_SD.start) ** 2 / 2
-        )
-        starts[..., problem.layout["mean"]] -= added * constant_direction(problem, MEAN)
-    if not problem.n_nodes:
-        _shrink_until_valid(maximiser, starts, problems)
-    if starts.shape[1] > 1:
-        coarse = replace(maximiser, problem=replace(problem, n_nodes=_COARSE_NODES)) if problem.n_nodes else maximiser
-        starts = coarse.best_of(starts, problems, ROUGH).params[:, None]
-    return maximiser.best_of(_from_some_groups(maximiser, starts), problems, tolerance)
-
-
-def _shrink_until_valid(maximiser: Maximiser, starts: Array, problems: Array) -> None:
-    """Narrow, in place, the effects of any start at which they run to the end of the link's range."""
-    problem, first = maximiser.problem, starts[:, 0]
-    for _ in range(_SHRINKINGS if np.isfinite(problem.family.valid_predictors).any() else 0):
-        if not (invalid := np.isinf(maximiser.objective.value_and_gradient(first, problems)[0])).any():
-            return
-        first[invalid, problem.layout["random"]] /= 3
-
-
-def _likely_sd(fixed: Problem, params: Array) -> Array:
-    """Return, in the predictor's unit, the scatter that each fit without random effects leaves them to explain."""
-    base = fixed.family.without_scale()
-    if not fixed.family.is_scaled:
-        return np.full((*params.shape[:-1], 1), 1.0 if base.link.unit_free else _SHARE_SD)
-    predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
-    information = base.expected_information([predictor])[0, 0] * fixed.totals.observation_weight
-    return np.fmin(np.exp(params[..., -1:]) / np.sqrt(information) / fixed.predictor_unit, 1)
-
-
-def _from_some_groups(maximiser: Maximiser, starts: Array) -> Array:
-    """With many groups, take the early steps on a share of them."""
-    problem, share = maximiser.problem, thresholds.START_SAMPLE_SHARE
-    whole = problem.rows.local("A random effect").whole
-    groups = whole.finest_levels if whole.groups is None else whole.groups
-    few = groups[-1] < thresholds.START_SAMPLE_GROUPS or whole.n_rows < thresholds.START_SAMPLE_GROUPED_ROWS
-    if few or problem.n_problems > 1:
-        return starts
-    sample = problem.on(LocalRows(whole.take(np.flatnonzero(groups % round(1 / share) == 0))))
-    rough = maximiser.on_sample(sample, share).with_ridge().maximise(starts[0], 1.0)
-    # A variance of 0 is a stationary point, which the other groups could not leave.
-    inside = all(abs(rough.params[0, at[0]]) > 0.1 for at in problem.layout.mirrored)
-    return rough.params[None] if rough.converged[0] and inside else starts
-
-
-def with_enough_nodes(maximiser: Maximiser, solution: Solution) -> tuple[Problem, Solution]:
-    """Add quadrature nodes until more of them move neither the log-likelihood nor its maximum."""
-    for n_nodes in NODE_COUNTS[1:]:
-        problem, coarse = replace(maximiser.problem, n_nodes=n_nodes), solution
-        solution = replace(maximiser, problem=problem).maximise(coarse.params, 1e-8)
-        solution.n_iter += coarse.n_iter
-        if np.abs(solution.value - coarse.value).max() < 1e-3 + 1e-7 * np.abs(coarse.value).max():
-            break
-    return problem, solution

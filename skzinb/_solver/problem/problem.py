@@ -240,9 +240,8 @@ def predictor_unit(family: Family, rows: Rows) -> float:
         return 1.0
     y = rows.local("A random effect").whole.y
     spread, level = y.std(axis=1).mean(), np.abs(y).mean()
-    return float(
-        (spread or level or 1) / np.abs(family.link.jet(family.link.forward(np.array([level or 1])))[1].item())
-    )
+    slope = family.link.jet(family.link.forward(np.array([level or 1])))[1].item()
+    return float((spread or level or 1) / abs(slope))
 
 
 def _recombine(combinations: list[Array | None], block: Block) -> Block:

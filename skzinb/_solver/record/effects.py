@@ -72,10 +72,8 @@ def effects_of(
 ) -> Effects:
     """Describe the effects at the estimate, where the likelihood has this expansion."""
     layout, design, terms = problem.layout, found.conditional.design, []
-    slopes, to_natural = (
-        problem.laplace.mode_slopes(found, working),
-        _inverse(layout.jacobian(working)[layout.scalars, layout.scalars]),
-    )
+    slopes = problem.laplace.mode_slopes(found, working)
+    to_natural = _inverse(layout.jacobian(working)[layout.scalars, layout.scalars])
     inverse = (factor := found.mode.precision()).selected_inverse()
     for t, (effect, span) in enumerate(layout.random_spans):
         modes, root = found.by_slot(t, found.effects), effect.basis @ effect.triangle(working[span])
@@ -88,9 +86,8 @@ def effects_of(
         for j, a in zip(*effect.entries, strict=True):
             places = design.structure.pairs[first + a, first + j][1]
             covariances[:, j, a] = covariances[:, a, j] = inverse[places]
-        terms.append(
-            TermEffects(effect.part, modes.T @ root.T, root @ covariances @ root.T, own, root, design.span(t).start)
-        )
+        start = design.span(t).start
+        terms.append(TermEffects(effect.part, modes.T @ root.T, root @ covariances @ root.T, own, root, start))
     extremes = np.array([found.mode.eta[0].min(), found.mode.eta[0].max()])
     uncertainty = _uncertainty(found, bread.dense(), is_restricted=is_restricted)
     return Effects(tuple(terms), factor.inverse(), extremes, uncertainty)
@@ -104,11 +101,8 @@ def _inverse(jacobian: Array) -> Array:
 
 def _uncertainty(found: Expansion, bread: Array, *, is_restricted: bool) -> VarianceUncertainty:
     width = found.layout.n_coefficients
-    covariance, of_constants, slopes = (
-        bread[:width, :width],
-        bread[width:, width:],
-        found.coefficient_information_slopes(),
-    )
+    covariance, of_constants = bread[:width, :width], bread[width:, width:]
+    slopes = found.coefficient_information_slopes()
     changes = -covariance @ slopes @ covariance
     values, vectors = np.linalg.eigh(np.nan_to_num(of_constants))
     # One Newton step towards REML measures the bias of the constants.

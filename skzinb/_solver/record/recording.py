@@ -72,23 +72,18 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
         reference = np.where(boundary.at_zero, 0, stabilisation.reference)
         allowance = allowance_for_skew(problem, maxima, bread)
         stabilisation = replace(stabilisation, reference=reference, allowance=allowance)
-    flat = boundary.flat
+    flat, at_end = boundary.flat.copy(), _at_end_of_range(problem.layout, working, boundary.at_zero)
     if problem.random:
         # A move in one entry of a Λ moves most of that term's standard deviations and correlations.
-        flat = np.where(
-            np.arange(problem.width)[:, None] < problem.layout["random"].start,
-            flat,
-            problem.layout.jacobian(working) @ flat,
-        )
+        span = problem.layout["random"]
+        flat[span] = problem.layout.jacobian(working)[span] @ flat
     return replace(
         fit,
         params=coordinates.to_user(problem.layout.natural(working)),
         working=working,
         converged=bool(fit.converged and maxima.reference.converged[0]) and definite,
         diverging=_unit_length(coordinates.to_user(flat.T).T, coordinates.all_sizes),
-        at_zero=np.append(
-            np.zeros(fit.layout.n_coefficients, bool), _at_end_of_range(problem.layout, working, boundary.at_zero)
-        ),
+        at_zero=np.append(np.zeros(fit.layout.n_coefficients, bool), at_end),
         effects=None if found is None else effects_of(problem, found, working, bread, is_restricted=is_restricted),
         statistics=statistics,
         smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, smoothing.log_strengths)),
