@@ -53,6 +53,7 @@ def run_example(name, monkeypatch, tmp_path, *arguments):
         ("nmes_analysis", "times the visits"),
         ("cd4", "kept precd4;"),
         ("salamanders", "random intercept by site"),
+        ("glmm_analyses", "Saved salamanders.png"),
         ("insurance", "rate ratio"),
     ],
 )
