@@ -108,7 +108,7 @@ def count_dispersion(symbol: str) -> Parameter:
 
 
 # The entries of a random term's Λ, on its diagonal and below it.
-RANDOM_SD = Parameter("random", LINKS["identity"], symbol="sd", start=0.6, coordinate=Coordinate())
+RANDOM_SD = Parameter("random", LINKS["identity"], symbol="sd", start=0.5, coordinate=Coordinate())
 _BELOW_DIAGONAL = replace(RANDOM_SD, symbol="cor", start=0.0)
 
 
