@@ -14,6 +14,7 @@ from skzinb._core import thresholds
 from skzinb._core.elimination import Structure
 from skzinb._core.threads import numerics
 from skzinb._solver import restack
+from skzinb._solver.maximum.starts import first_guess
 from tests.helpers import quiet
 from tests.mixed.helpers import schools
 
@@ -66,7 +67,7 @@ def test_derivatives_are_differences_of_the_value(name):
         bound = Model.of(model.set_params(max_iter=1, prior=None).fit(X, y := X.eval(response).to_numpy())).on(X, y)
     likelihood, first = bound.problem.laplace, np.zeros(1, int)
     likelihood = likelihood.restricted(None) if name == "reml" else likelihood
-    point, sizes = bound.model.fit.working.copy(), bound.problem.metric.diagonal() ** -0.5
+    point, sizes = first_guess(bound.problem, None)[0], bound.problem.metric.diagonal() ** -0.5
     # Wide effects on few rows give a mixture the flat peaks whose pivots are eased.
     point[bound.problem.layout["random"]] = 1.1 if name == "marginal" else 0.4
     with numerics():
