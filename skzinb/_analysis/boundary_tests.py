@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import special
@@ -19,6 +19,16 @@ from skzinb._families import MEAN, Count, ZeroInflated
 from skzinb._families.support import COUNTS
 from skzinb._report.sampling import in_batches
 from skzinb._solver import Block, LocalRows, Prior, Problem, restack, search, without_zero_part
+
+
+class _Limit(NamedTuple):
+    """A likelihood ratio's distribution in large samples: χ²(1) this share of the time, and otherwise 0."""
+
+    name: str
+    share: float
+
+
+_BOUNDARY, _INTERIOR = _Limit("equal mixture of 0 and chi2(1)", 0.5), _Limit("chi2(1)", 1.0)
 
 
 def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
@@ -70,12 +80,13 @@ def _test(
     log_strengths: Array,
     priors: tuple[Prior, ...] | None,
     resampling: tuple[Any, ...] | None,
+    limit: _Limit = _BOUNDARY,
 ) -> HypothesisTest:
     priors = None if alternative.settings.prior is None else priors
     statistic = float(_ratios(null, alternative, log_strengths, 1e-8, priors)[0])
     if resampling is None:
-        pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) / 2
-        return HypothesisTest(hypothesis, "likelihood ratio, equal mixture of 0 and chi2(1)", statistic, pvalue, 1)
+        pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) * limit.share
+        return HypothesisTest(hypothesis, f"likelihood ratio, {limit.name}", statistic, pvalue, 1)
     block, fitted = null.rows.local("the bootstrap").whole, search(null, log_strengths)
     # The block is in working columns.
     params = null.layout.natural(fitted.working[0])
@@ -139,6 +150,8 @@ def zero_inflation_test(
         raise ValueError(
             "A hurdle model does not contain the plain count model. Test a CountGLMRegressor, or use compare_models."
         )
+    if fit.family.least_count:
+        raise ValueError("A truncated model has no zeros to test. Fit all the rows, with truncated=False.")
     constant = "zero" not in fit.layout or (matrices[1].width == 1 and matrices[1].has_intercept)
     constant = constant and all(effect.part == MEAN for effect in fit.random)
     if method == "mixture" and not constant:
@@ -173,17 +186,17 @@ def dispersion_test(
     n_jobs: int | None = None,
     sample_weight: Any = None,
 ) -> HypothesisTest:
-    """Test that α = 0, by comparing a count model's Poisson and negative binomial forms.
+    """Test a count model's Poisson form against its own family, or a Poisson model against the negative binomial.
 
     Parameters
     ----------
     model : estimator, Pipeline or search
-        A fitted count model of either family.
+        A fitted count model.
     X, y : array-like
         The training data.
     method : {"auto", "mixture", "bootstrap"}, default="auto"
         The null distribution: an equal mixture of 0 and χ²(1), which ``"auto"`` takes, or the
-        parametric bootstrap.
+        parametric bootstrap. The COM-Poisson lies on both sides of the Poisson, so it has χ²(1).
     n_resamples : int, default=199
         Resamples of the bootstrap.
     random_state : int or numpy.random.Generator, optional
@@ -203,5 +216,9 @@ def dispersion_test(
     problem = bound.problem
     null, alternative = (restack(replace(problem, family=one)) for one in problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
-    fit = bound.model.fit
-    return _test("there is no overdispersion (alpha = 0)", null, alternative, fit.log_strengths, fit.widest, resampling)
+    fit, dispersion = bound.model.fit, alternative.family.parameters[-1]
+    claim, limit = ("there is no overdispersion", _BOUNDARY)
+    if dispersion.poisson:
+        claim, limit = "there is neither over- nor underdispersion", _INTERIOR
+    hypothesis = f"{claim} ({dispersion.symbol} = {dispersion.poisson:g})"
+    return _test(hypothesis, null, alternative, fit.log_strengths, fit.widest, resampling, limit)

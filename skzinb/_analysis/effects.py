@@ -317,7 +317,9 @@ def _summarise(
         centre, slope = special.logit(estimate / largest), estimate * (1 - estimate / largest)
         inverse = lambda logit: largest * special.expit(logit)  # noqa: E731
     elif (effect == "ratio" and (estimate > 0).all()) or (effect == "prediction" and fit.family.support is not REAL):
-        centre, inverse, slope = np.log(estimate), np.exp, estimate
+        least = fit.family.least_count * (effect == "prediction")
+        centre, slope = np.log(estimate - least), estimate - least
+        inverse = lambda log: least + np.exp(log)  # noqa: E731
     if bootstrap:
         low, high = pd.DataFrame(spread.T).quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
     else:

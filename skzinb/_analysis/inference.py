@@ -230,9 +230,10 @@ def compare_standard_errors(
     """
     unwrapped = Model.of(model)
     family, (matrix, *others) = unwrapped.fit.family, unwrapped.fitted.matrices
-    if family.support is not COUNTS or others or unwrapped.fit.random:
+    if family.support is not COUNTS or family.least_count or others or unwrapped.fit.random:
         raise ValueError(
-            "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random effects."
+            "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random effects "
+            "or truncation."
         )
     bound = unwrapped.on_training_rows(X, y, sample_weight)
     codes = bound.block.strata

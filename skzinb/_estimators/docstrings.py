@@ -11,8 +11,9 @@ _SECTIONS = {
     "zero": """zero : str or list of str, optional
         The zero part, in the same form. By default the same as ``mean``, without its offsets and
         random effects; ``"1"`` is a constant.""",
-    "count_family": """family : {"negbin", "poisson"}, default="negbin"
-        The distribution of the count part.""",
+    "count_family": """family : {"negbin", "poisson", "negbin1", "genpoisson", "compoisson"}, default="negbin"
+        The distribution of the counts. Their variance is μ + αμ², μ, μ(1 + α) for the next two, and
+        about μ / ν for the COM-Poisson, which alone can scatter less than the Poisson.""",
     "zero_link": """zero_link : {"auto", "logit", "probit", "cloglog"}, default="auto"
         The link of the zero part. ``"auto"`` is the logit, but for a hurdle with an ``exposure``.""",
     "prior": """prior : {"auto", "weak", None}, default="auto"
@@ -76,8 +77,8 @@ _SECTIONS = {
     random_sd_, random_effects_ : float, Series
         With a single random intercept, just its standard deviation and its modes.""",
     "fit": """dispersion_ : float
-        α in the variance μ + αμ² of a count (0 for the Poisson), and otherwise, or under
-        ``cov_type="quasi"``, Pearson's φ.
+        A count's α (0 for the Poisson) or 1 / ν, and otherwise, or under ``cov_type="quasi"``,
+        Pearson's φ.
     loglik_, aic_, bic_ : float
         The log-likelihood with all its constants, and the criteria. NaN where they have no meaning.
     df_, df_residual_, n_obs_ : float

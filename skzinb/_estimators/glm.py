@@ -6,7 +6,7 @@ from skzinb._core.options import check_choice
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
 from skzinb._estimators.stored import estimator
-from skzinb._families import FAMILIES, Count, Family
+from skzinb._families import FAMILIES, Count, Family, Truncated
 from skzinb._families.base import family_names
 from skzinb._families.glm import Linked
 from skzinb._families.links import LINKS
@@ -15,13 +15,16 @@ from skzinb._families.links import LINKS
 @estimator
 @with_shared_sections
 class CountGLMRegressor(LikelihoodRegressor):
-    """Negative binomial, Poisson or quasi-Poisson regression with a log link.
+    """Negative binomial, Poisson and other count regressions with a log link.
 
     Parameters
     ----------
     %(mean)s
-    family : {"negbin", "poisson", "quasipoisson"}, default="negbin"
-        The variance is μ + αμ², μ or φμ.
+    %(count_family)s
+        Or ``"quasipoisson"``, with a variance of φμ and no likelihood.
+    truncated : bool, default=False
+        Whether y cannot be 0, as with the days of a hospital stay. The mean part is then that of
+        the count before truncation, and ``predict`` gives E[Y], which is at least 1.
     %(prior)s
     %(handle_unknown)s
     %(splines)s
@@ -37,9 +40,16 @@ class CountGLMRegressor(LikelihoodRegressor):
     %(effects)s
     """
 
+    _: KW_ONLY
+    truncated: bool = False
+
     def _family(self) -> Family:
         check_choice("family", self.family, family_names(Count))
-        return FAMILIES[self.family]()
+        check_choice("truncated", self.truncated, (False, True))
+        counts = FAMILIES[self.family]()
+        if self.truncated and not counts.scale.has_likelihood:
+            raise ValueError(f"truncated=True needs a likelihood, which {counts.title} lacks. Use family='negbin1'.")
+        return Truncated(counts) if self.truncated else counts
 
 
 @estimator

@@ -53,6 +53,8 @@ class Family(ABC):
     scale: ClassVar[Scale] = FIXED
     # The ``dispersion_`` of a family that estimates none.
     fixed_dispersion: ClassVar[float] = 1.0
+    # What every y has at least, so that the mean's intervals are symmetric in the link of the excess over it.
+    least_count: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -242,7 +244,10 @@ class Family(ABC):
 
 
 class ExponentialFamily(Family):
-    """A family whose ``derivatives`` are of minus half the unit deviance, and whose score is linear in y."""
+    """A family whose score in the mean part is linear in y.
+
+    Its ``derivatives`` are of minus half the unit deviance, unless it has a ``saturated`` of its own.
+    """
 
     def best_constant(self, rate: Array) -> Array:
         return self.link.forward(rate)

@@ -10,7 +10,7 @@ from skzinb._families.base import FAMILIES, Derivatives, ExponentialFamily, Fami
 from skzinb._families.count_distribution import CountDistribution
 from skzinb._families.count_kernel import count_derivatives, poisson_value, saturated_poisson
 from skzinb._families.links import COUNT_LOG
-from skzinb._families.parameters import Parameter
+from skzinb._families.parameters import Parameter, count_dispersion
 from skzinb._families.support import COUNTS, QUASI
 
 LOG_MEAN = Parameter("mean", COUNT_LOG, ratio="rate ratio", exposure=1)
@@ -42,8 +42,30 @@ class Count(Family):
         return Poisson(), self if len(self.parameters) > 1 else FAMILIES["negbin"]()
 
 
+class LinearVarianceCount(Count):
+    """A count family with a variance of μ(1 + α). Its predictors are log μ and log α."""
+
+    parameters = LOG_MEAN, count_dispersion("alpha")
+
+    def constant(self, y: Array, trials: Array | None = None) -> Array:
+        return saturated_poisson(y)
+
+    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
+        return mean * (1 + np.exp(eta[1]))
+
+    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+        return [((y - mean) ** 2 - y) / (1 + mean), mean / (1 + mean)]
+
+    def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:
+        # α = 0 is a stationary point, so the start stays clear of it.
+        return np.fmin(np.fmax(moments[0] / moments[1], 0.2), 3 * (1 + mean_response))
+
+    def explanation(self) -> list[str]:
+        return ["alpha is the overdispersion: a count with mean mu has variance mu (1 + alpha)."]
+
+
 class ExponentialCount(ExponentialFamily, Count):
-    """A count family that the kernel of the Poisson and the negative binomial evaluates."""
+    """A count family that is an exponential one at any given dispersion."""
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return saturated_poisson(y)

@@ -10,12 +10,9 @@ from scipy import special
 from skzinb._core import Array, cached_property
 from skzinb._core.options import public
 from skzinb._families.count_kernel import count_derivatives, log_probability_of_zero, saturated_count
-from skzinb._families.discrete import Discrete, log_probability, quietly
+from skzinb._families.discrete import LARGEST_DRAW, Discrete, entries_of, log_probability, quietly
 from skzinb._families.links import LOG_MEAN_LIMIT
 from skzinb._families.special import log_one_minus_exp
-
-# NumPy's Poisson sampler refuses rates near 2**63.
-_LARGEST_RATE = 1e18
 
 
 @dataclass(frozen=True)
@@ -68,26 +65,15 @@ class _NegativeBinomial:
         if np.any(self.alpha):
             shape = 1 / np.maximum(self.alpha, 1e-20)
             rate = rate * random_state.standard_gamma(shape, size) / shape
-        return random_state.poisson(np.minimum(rate, _LARGEST_RATE))
-
-
-def _select(counts: Any, chosen: Array) -> Any:
-    """Return the distributions, ours or scipy's, of the entries that a mask chooses."""
-
-    def select(values: Any) -> Any:
-        return np.broadcast_to(values, chosen.shape)[chosen] if np.ndim(values) else values
-
-    if isinstance(counts, _NegativeBinomial):
-        return _NegativeBinomial(select(counts.log_mu), select(counts.alpha))
-    return counts.dist(*map(select, counts.args), **{name: select(values) for name, values in counts.kwds.items()})
+        return random_state.poisson(np.minimum(rate, LARGEST_DRAW))
 
 
 @public
 class CountDistribution(Discrete):
-    """A Poisson or negative binomial for each row, with or without structural zeros.
+    """A count distribution for each row, with or without structural zeros.
 
     Arguments broadcast against the rows, as in scipy: ``pmf(np.arange(5)[:, None])`` has one
-    column for each row of X.
+    column for each row of X. The constructor makes a Poisson or a negative binomial.
 
     Parameters
     ----------
@@ -180,7 +166,7 @@ class CountDistribution(Discrete):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         counted, out = rng.random(shape) >= special.expit(self._logit), np.zeros(shape, np.int64)
-        out[counted] = _select(self._counts, counted).rvs(size=(np.count_nonzero(counted),), random_state=rng)
+        out[counted] = entries_of(self._counts, shape, counted).rvs(size=(np.count_nonzero(counted),), random_state=rng)
         return out
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Array:
@@ -222,6 +208,6 @@ class HurdleDistribution(CountDistribution):
         positive = rng.random(shape) >= special.expit(self._logit)
         out = positive * CountDistribution.of(self._counts, None)._draw(shape, rng)
         if (again := positive & (out == 0)).any():
-            truncated = HurdleDistribution.of(_select(self._counts, again), None)
-            out[again] = truncated.ppf(rng.random(np.count_nonzero(again))).clip(1, _LARGEST_RATE)
+            truncated = HurdleDistribution.of(entries_of(self._counts, shape, again), None)
+            out[again] = truncated.ppf(rng.random(np.count_nonzero(again))).clip(1, LARGEST_DRAW)
         return out

@@ -52,12 +52,12 @@ def count_derivatives(y: Array, log_mu: Array, alpha: Any, *, precise: bool = Fa
 def poisson_value(y: Array, mu: Array) -> tuple[Array, Array]:
     """Return minus half the Poisson's unit deviance, and y - μ."""
     u = y - mu
-    value = _count_term(y, mu, u)
+    value = count_term(y, mu, u)
     value += u
     return value, u
 
 
-def _count_term(y: Array, target: Array, u: Array) -> Array:
+def count_term(y: Array, target: Array, u: Array) -> Array:
     """Return y log(target / y), where target = y - u."""
     # Where y is 0 any finite logarithm will do.
     divisor = np.maximum(y, 1e-150)
@@ -86,11 +86,11 @@ def _negative_binomial(y: Array, mu: Array, alpha: Array, precise: bool) -> Deri
         np.log1p(x, out=log_ratio, where=x > -0.5)
     log_ratio *= 1 / alpha
     ratio *= mu
-    value = _count_term(y, ratio, u)
+    value = count_term(y, ratio, u)
     value += log_ratio
 
     alpha_score = u - log_ratio
-    if near_poisson:
+    if near_poisson or precise:
         np.copyto(alpha_score, u * x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))), where=np.abs(x) < 5e-4)
     ratio *= shrink
     damped = shrink * mu

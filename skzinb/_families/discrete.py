@@ -1,6 +1,7 @@
 """Distributions on 0, 1, 2 and so on, one for each row, with scipy's method names."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,20 @@ from numpy.typing import ArrayLike
 from skzinb._core import Array
 
 quietly = np.errstate(all="ignore")
+# NumPy's Poisson sampler refuses rates near 2**63.
+LARGEST_DRAW = 1e18
+
+
+def entries_of(distribution: Any, shape: tuple[int, ...], chosen: Array) -> Any:
+    """Return some entries of a distribution of this shape: scipy's, or a dataclass of its parameters."""
+
+    def take(values: Any) -> Any:
+        return np.broadcast_to(values, shape)[chosen] if np.ndim(values) else values
+
+    if not hasattr(distribution, "dist"):
+        return type(distribution)(*(take(getattr(distribution, field.name)) for field in fields(distribution)))
+    named = {name: take(values) for name, values in distribution.kwds.items()}
+    return distribution.dist(*map(take, distribution.args), **named)
 
 
 def log_probability(distribution: Any, y: Array) -> Array:

@@ -55,11 +55,11 @@ class Hurdle(TwoPart):
         return HurdleDistribution.of(Truncated(self.base).distribution(others), logit)
 
     def explanation(self) -> list[str]:
+        mean, *others = Truncated(self.base).explanation()
         return [
-            "The mean part is log mu of the count before it is truncated at zero: exp(estimate) is not a ratio of "
-            "overall means. marginal_effects gives those.",
+            mean,
             "The zero part is cloglog P(Y > 0): a positive estimate means fewer zeros."
             if self._zero_sign < 0
             else f"The zero part is {self.zero_link} P(Y = 0); its signs are opposite to those of R's pscl::hurdle.",
-            *self.base.explanation(),
+            *others,
         ]

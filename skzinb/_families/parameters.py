@@ -87,6 +87,8 @@ class Parameter:
     ratio: str | None = None
     # The natural value from which a constant starts.
     start: float = 0.25
+    # The natural value at which a count family is the Poisson.
+    poisson: float = 0.0
     # What to tell the user if its estimate is 0, and if the data leave it open.
     boundary: str = ""
     undetermined: str = "The data do not determine the dispersion. Try a simpler model."

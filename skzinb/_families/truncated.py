@@ -17,7 +17,7 @@ from skzinb._families.wrappers import Wrapper
 class Truncated(Wrapper):
     """A count family given that y is positive. Its mean part is that of the count before truncation."""
 
-    name = "truncated"
+    name, least_count = "truncated", 1
 
     @property
     def label(self) -> str:  # type: ignore[override]
@@ -50,5 +50,12 @@ class Truncated(Wrapper):
         counts = self.base.distribution([np.maximum(eta[0], -LOG_MEAN_LIMIT), *eta[1:]])
         return HurdleDistribution.of(counts, None)
 
+    def explanation(self) -> list[str]:
+        return [
+            "The mean part is log mu of the count before it is truncated at zero: exp(estimate) is not a ratio of "
+            "overall means. marginal_effects gives those.",
+            *self.base.explanation(),
+        ]
+
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
-        return y <= 0, "truncated counts are above 0. For counts with zeros, use a hurdle model"
+        return y <= 0, "truncated counts are above 0. For counts with zeros, use HurdleRegressor, or truncated=False"

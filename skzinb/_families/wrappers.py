@@ -47,6 +47,9 @@ class Wrapper(Family):
     def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
         return self.base.information_nodes(distribution)
 
+    def dispersion(self, natural: float) -> float:
+        return self.base.dispersion(natural)
+
     def dispersion_pair(self) -> tuple[Family, Family]:
         without, with_it = self.base.dispersion_pair()
         return replace(self, base=without), replace(self, base=with_it)  # type: ignore[arg-type]

@@ -163,10 +163,11 @@ class Prediction:
     def confidence_interval(self, covariance: Covariance, level: float) -> tuple[Array, Array, Array]:
         """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""
         link, size, mean = self.fit.family.link, self.block.filled(self.block.trials), self.mean()
-        errors, df = self.errors(covariance, Prediction.mean)
-        centre = link.forward(mean / size) if self.is_new.any() or len(self.eta) > 1 else self.eta[MEAN]
+        (errors, df), least = self.errors(covariance, Prediction.mean), self.fit.family.least_count
+        is_own_link = not (self.is_new.any() or len(self.eta) > 1 or least)
+        centre = self.eta[MEAN] if is_own_link else link.forward((mean - least) / size)
         reach = critical_value(df, level) * np.where(errors == 0, 0, errors / np.abs(link.jet(centre)[1] * size))
-        low, high = size * mean_limits(self.fit, centre + reach * np.array([[-1], [1]]))
+        low, high = least + size * mean_limits(self.fit, centre + reach * np.array([[-1], [1]]))
         # Through the link and back, rounding could leave the mean just outside.
         return errors, np.minimum(low, mean), np.maximum(high, mean)
 

@@ -114,7 +114,8 @@ def _limit_description(fit: Fit, part: int) -> str:
     if fit.layout.parts[part].name != "zero":
         if len(fit.layout.parts) > 1 or not low + high:
             return ""
-        return f" and fit {_rows(low + high)} exactly" + (", all of them zeros" if fit.family.support is COUNTS else "")
+        kind = f", all of them {'ones' if fit.family.least_count else 'zeros'}" * (fit.family.support is COUNTS)
+        return f" and fit {_rows(low + high)} exactly{kind}"
     quantity = fit.layout.parts[part].symbol
     limits = [f"to 0 in {_rows(low)}"] * bool(low) + [f"to 1 in {_rows(high)}, which are predicted 0"] * bool(high)
     caveat = "; exp(coefficient) in the mean part describes only the other rows" if high else ""

@@ -43,6 +43,7 @@ _LATER_OPTIONS = {
     "survey_options": None,
     "random_intercept": None,
     "variance_components": "reml",
+    "truncated": False,
 }
 _PRIVATE = "_reader _result _response _matrix _passed _fingerprint _fingerprints _params _covariance _components _n "
 _PRIVATE += "_labels _effects _scale _path"

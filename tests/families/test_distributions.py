@@ -1,9 +1,11 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from skzinb._families import Poisson
+from skzinb._families import FAMILIES, Hurdle, Poisson, Truncated, ZeroInflated
 from skzinb._families.count_distribution import CountDistribution, HurdleDistribution
 from skzinb._families.mixed_distribution import MixedDistribution
 
@@ -47,3 +49,33 @@ def test_against_scipy(distribution, mass):
 def test_structural_zero_probability():
     assert_allclose(CountDistribution(np.log(MU), 1.0, LOGIT).structural_zero_probability, special.expit(LOGIT))
     assert_array_equal(CountDistribution(np.log(MU), 1.0).structural_zero_probability, [0, 0, 0])
+
+
+@pytest.mark.parametrize("wrap", [lambda base: base, Truncated, Hurdle, ZeroInflated])
+@pytest.mark.parametrize("name", ["negbin1", "genpoisson", "compoisson"])
+def test_each_family_s_tails_moments_and_draws_are_those_of_its_mass(name, wrap):
+    family = wrap(FAMILIES[name]())
+    values = {"mean": np.log(MU), "zero": LOGIT, "dispersion": np.log([1.6, 0.8, 1.2])}
+    eta = [values[parameter.name] for parameter in family.parameters]
+    y = np.broadcast_to(K.astype(float), (400, 3))
+    mass = np.exp(family.derivatives(y, eta).value + family.constant(y)) * (family.least_count <= K)
+    assert_allclose(mass.sum(axis=0), 1)
+    assert_allclose(family.mean(eta), (K * mass).sum(axis=0))
+    test_against_scipy(family.distribution(eta), mass)
+
+
+@pytest.mark.parametrize(
+    ("name", "mu", "dispersion"),
+    [
+        *product(["genpoisson"], [1e-6, 30, 400, 20_000], [1e-12, 3, 150]),
+        *product(["compoisson"], [1e-6, 3, 30.5, 400, 20_000], [1e-3, 0.2, 8, 300]),
+    ],
+)
+def test_sums_in_strides_are_the_full_sums_far_into_both_tails(name, mu, dispersion):
+    distribution = FAMILIES[name]().distribution(np.log([[mu], [dispersion]]))
+    k = np.arange(mu + 40 * distribution.std()[0] + 20_000)
+    mass = distribution.pmf(k)
+    assert_allclose([mass.sum(), k @ mass, (k - mu) ** 2 @ mass], [1, mu, distribution.var()[0]], rtol=1e-8, atol=1e-15)
+    at = np.floor(mu + distribution.std() * np.array([-12, -6, -2, -0.5, 0, 1, 6, 12])).clip(min=0).astype(int)
+    assert_allclose(distribution.cdf(at), mass.cumsum()[at], rtol=1e-6)
+    assert_allclose(distribution.sf(at), mass[::-1].cumsum()[::-1][at + 1], rtol=1e-6)

@@ -15,7 +15,7 @@ from skzinb._families.links import LINKS
 mp.mp.dps = 120
 
 
-def exact_count(y, log_mu, log_alpha):
+def exact_negbin(y, log_mu, log_alpha):
     mu = mp.exp(log_mu)
     if log_alpha is None:
         return y * log_mu - mu - mp.loggamma(y + 1)
@@ -24,12 +24,25 @@ def exact_count(y, log_mu, log_alpha):
     return gammas - y * mp.log1p(size / mu) - size * mp.log1p(mu / size)
 
 
+def exact_generalised(y, log_mu, log_alpha):
+    root = mp.sqrt(1 + mp.exp(log_alpha))
+    founders, children = mp.exp(log_mu) / root, 1 - 1 / root
+    return mp.log(founders) + (y - 1) * mp.log(founders + children * y) - founders - children * y - mp.loggamma(y + 1)
+
+
+EXACT = {
+    "negbin1": lambda y, log_mu, log_alpha: exact_negbin(y, log_mu, log_alpha - log_mu),
+    "genpoisson": exact_generalised,
+}
+
+
 def names(family):
     return [parameter.name for parameter in family.parameters]
 
 
 def exact(family, y, *arguments):
     y, log_alpha = mp.mpf(y), arguments[-1] if "dispersion" in names(family) else None
+    exact_count = EXACT.get(getattr(family, "base", family).name, exact_negbin)
     if "zero" not in names(family):
         kept = -mp.expm1(exact_count(0, arguments[0], log_alpha)) if isinstance(family, Truncated) else 1
         return exact_count(y, arguments[0], log_alpha) - mp.log(kept)
@@ -45,7 +58,7 @@ def exact(family, y, *arguments):
     return (count if y else mp.log(odds + mp.exp(count))) - mp.log1p(odds)
 
 
-BASES = [NegativeBinomial(), Poisson()]
+BASES = [NegativeBinomial(), Poisson(), *(_families.FAMILIES[name]() for name in EXACT)]
 FAMILIES = BASES + [
     kind(base) for kind in (ZeroInflated, Hurdle, partial(ZeroInflated, marginal=True)) for base in BASES
 ]

@@ -29,6 +29,7 @@ MEANS = [
     ),
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
 ]
+COUNTS = ["negbin", "poisson"] * 3 + ["negbin1", "genpoisson", "compoisson"]
 MIXED_SHARE = 0.2
 RANDOM = [
     *("(1 | site)", "(0 + z | site)", "(1 + x | site)", "(x || site)", "(g | site)", "(1 | stratum/site)"),
@@ -134,13 +135,15 @@ def draw(rng):
             options["trials"] = pick(rng, ["trials", None])
             y = rng.binomial(X["trials"] if options["trials"] else 1, special.expit(0.7 * eta - 1.5))
     else:
-        options["family"] = pick(rng, ["negbin", "poisson", *["quasipoisson"] * (kind is sz.CountGLMRegressor)])
+        options["family"] = pick(rng, [*COUNTS, *["quasipoisson"] * 2 * (kind is sz.CountGLMRegressor)])
         options |= {
             "exposure": pick(rng, ["t", None, None]),
             "prior": pick(rng, ["auto", "auto", "auto", "weak", None]),
         }
         y = rng.poisson(mean * rng.gamma(shape := pick(rng, [2, 1e6]), 1 / shape, n))
         y *= rng.random(n) > pick(rng, [0, 0.3])
+        if kind is sz.CountGLMRegressor and rng.random() < 0.3:
+            options["truncated"], y = True, y.clip(min=1)
         if kind is not sz.CountGLMRegressor:
             options |= {
                 "zero": pick(rng, ["1", "z", "g"]),
