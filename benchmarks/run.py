@@ -2,6 +2,7 @@
 
 import argparse
 
+import families
 import harness
 import headline
 import matrix
@@ -14,7 +15,7 @@ if __name__ == "__main__":
         "suite",
         nargs="?",
         default="headline",
-        choices=["headline", "prediction", "real", "mixed", "matrix", "maxima", "scaling", "dask"],
+        choices=["headline", "prediction", "real", "mixed", "families", "matrix", "maxima", "scaling", "dask"],
     )
     parser.add_argument("--only", default="", help="run the cells whose name matches this pattern")
     parser.add_argument("--seed", type=int, default=11)
@@ -31,6 +32,8 @@ if __name__ == "__main__":
         (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
     elif options.suite == "mixed":
         mixed.report(options.seed, options.only)
+    elif options.suite == "families":
+        families.report(options.seed, options.only)
     elif options.suite == "matrix":
         matrix.report(options.seed, options.only)
     else:

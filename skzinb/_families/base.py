@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,13 +18,13 @@ from skzinb._families.support import FIXED, Scale, Support
 Predictors = Sequence[Array]
 # Minus the second derivatives, for the pairs of predictors in the upper triangle. A missing pair is zero.
 Cells = dict[tuple[int, int], Array]
+# Takes values of y to their log-likelihoods, with every constant.
+Loglik = Callable[[Array], Array]
 
 FAMILIES: dict[str, type[Any]] = {}
 
-# A row's best mean is sought this far below and above y on the link's scale, by this many halvings.
-_BRACKET, _HALVINGS = (-60.0, 10.0), 40
-# An expectation runs over this many values of y, and leaves out tails of this probability.
-_NODES, _TAIL = 200, 1e-12
+# A row's best mean is sought this far below and above y on the link's scale, until a step gains no more than this.
+_BRACKET, _LEAST_GAIN, _MOST_STEPS = (-60.0, 10.0), 1e-14, 60
 
 
 class Derivatives(NamedTuple):
@@ -166,39 +166,38 @@ class Family(ABC):
         """Return the highest value of ``derivatives`` that any mean part could give each row."""
         alike = trials is None and all(np.size(predictor) == 1 for predictor in eta[1:])
         values, index = np.unique(y, return_inverse=True) if alike else (y, ...)
-        centre = self.link.forward(np.maximum(values, self.support.discrete))
-        low, high = centre + _BRACKET[0], centre + _BRACKET[1]
+        at = self.link.forward(np.maximum(values, self.support.discrete))
         others = [np.ravel(predictor) if alike else predictor for predictor in eta[1:]]
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            rising = self.derivatives(values, [middle, *others], trials).score[0] > 0
-            low, high = np.where(rising, middle, low), np.where(rising, high, middle)
-        return self.derivatives(values, [low, *others], trials).value[index]
+        # The least count is fitted best in the limit.
+        low, is_least = at + _BRACKET[0], self.support.discrete & (values == self.least_count)
+        at, high = np.where(is_least, low, [at, at + _BRACKET[1]])
+        for _ in range(_MOST_STEPS):
+            value, (score, *_), information = self.derivatives(values, [at, *others], trials)
+            low, high = np.where(score > 0, at, low), np.where(score > 0, high, at)
+            with np.errstate(all="ignore"):
+                newton = at + score / information[0, 0]
+            last, at = at, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+            if not (np.abs(score * (at - last)) > _LEAST_GAIN).any():
+                break
+        return value[index]
 
     def unit_deviance(self, y: Array, eta: Predictors, trials: Array | None = None) -> Array:
         """Return twice the log-likelihood lost against the best predictors for each row alone."""
         return np.maximum(2 * (self.saturated(y, eta, trials) - self.derivatives(y, eta, trials).value), 0)
 
-    def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
-        """Yield values of y, with weights, over which this family's information averages to its expectation.
-
-        They are every count that matters while those are few, and otherwise the middles of widening bins.
-        """
-        low, high = distribution.ppf(_TAIL) - self.support.discrete, distribution.ppf(1 - _TAIL)
-        edge, below = low, 0.0
-        for step in range(1, _NODES + 1):
-            width = np.expm1(np.log1p(high - low) * step / _NODES)
-            top = low + (np.maximum(np.round(width), step) if self.support.discrete else width)
-            reached = distribution.cdf(top)
-            yield (edge + top + self.support.discrete) / 2, reached - below
-            edge, below = top, reached
-            if (top >= high).all():
-                return
+    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
+        """Yield values of y, with weights, over which this family's information averages to its expectation."""
+        raise NotImplementedError
 
     def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
         """Return the expectation of the information, at least among the mean and any zero part."""
+
+        def loglik(y: Array) -> Array:
+            terms = self.dispersion_terms(y, eta[-1])
+            return self.derivatives(y, eta, trials).value + self.constant(y, trials) + (terms[0] if terms else 0)
+
         out: Cells = {}
-        for y, weight in self.information_nodes(self.distribution(eta, trials=trials)):
+        for y, weight in self.information_nodes(self.distribution(eta, trials=trials), loglik):
             for key, cell in self.derivatives(y, eta, trials).information.items():
                 out[key] = out.get(key, 0) + weight * cell
         return out

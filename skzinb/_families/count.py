@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._families.base import FAMILIES, Derivatives, ExponentialFamily, Family, Predictors
-from skzinb._families.count_distribution import CountDistribution
+from skzinb._families.base import FAMILIES, Derivatives, ExponentialFamily, Family, Loglik, Predictors
+from skzinb._families.count_distribution import CountDistribution, weighted_counts
 from skzinb._families.count_kernel import count_derivatives, poisson_value, saturated_poisson
 from skzinb._families.links import COUNT_LOG
 from skzinb._families.parameters import Parameter, count_dispersion
@@ -37,6 +37,9 @@ class Count(Family):
     def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
         # No residual is far out, and the weights are a geometric count's, so that no outlier can dominate.
         return np.minimum(y / mean - 1, 3 + 3 / mean), mean / (1 + mean)
+
+    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
+        return weighted_counts(distribution, loglik)
 
     def dispersion_pair(self) -> tuple[Family, Family]:
         return Poisson(), self if len(self.parameters) > 1 else FAMILIES["negbin"]()
@@ -70,7 +73,7 @@ class ExponentialCount(ExponentialFamily, Count):
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return saturated_poisson(y)
 
-    def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
+    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
         # Among positive counts the information is linear in y, so their mean stands for them all.
         positive = distribution.sf(0)
         yield np.zeros(positive.shape), 1 - positive

@@ -1,5 +1,6 @@
 """The distributions of counts: the negative binomial, and any count distribution with other zeros."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +13,11 @@ from skzinb._core.options import public
 from skzinb._families.count_kernel import count_derivatives, log_probability_of_zero, saturated_count
 from skzinb._families.discrete import LARGEST_DRAW, Discrete, entries_of, log_probability, quietly
 from skzinb._families.links import LOG_MEAN_LIMIT
+from skzinb._families.series import MOST_TERMS, bulk_of, strides
 from skzinb._families.special import log_one_minus_exp
+
+# An expectation leaves out a tail of this probability.
+_NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -211,3 +216,17 @@ class HurdleDistribution(CountDistribution):
             truncated = HurdleDistribution.of(entries_of(self._counts, shape, again), None)
             out[again] = truncated.ppf(rng.random(np.count_nonzero(again))).clip(1, LARGEST_DRAW)
         return out
+
+
+def weighted_counts(distribution: Any, loglik: Callable[[Array], Array]) -> Iterator[tuple[Array, Array]]:
+    """Yield values of y with weights, over which a function that is smooth above 0 sums to its expectation.
+
+    They need not be whole numbers, so ``loglik`` has to continue the log-probabilities between those.
+    """
+    counts = distribution._counts if isinstance(distribution, CountDistribution) else distribution
+    (low, high), left = bulk_of(counts.mean(), counts.var()), 1 - distribution.pmf(0)
+    yield np.zeros(low.shape), 1 - left
+    for step, weight in (strides(high - low, at, MOST_TERMS) for at in np.arange(MOST_TERMS)):
+        yield (y := np.maximum(low, 1) + step), (mass := weight * np.exp(loglik(y)))
+        if not ((left := left - mass) > _NEGLIGIBLE).any():
+            return

@@ -16,7 +16,7 @@ from skzinb._families.count_distribution import CountDistribution
 from skzinb._families.count_kernel import count_term, saturated_poisson
 from skzinb._families.discrete import LARGEST_DRAW
 from skzinb._families.links import LOG_MEAN_LIMIT
-from skzinb._families.series import REACH, Summed
+from skzinb._families.series import Summed
 
 
 def _kernel(y: Array, mu: Array, alpha: Array) -> tuple[Array, Array, Array, Array]:
@@ -43,12 +43,6 @@ class _Distribution(Summed):
 
     def loglik(self, y: Array) -> Array:
         return _kernel(y, self.mu, self.alpha)[0] + saturated_poisson(y)
-
-    def bulk(self) -> tuple[Array, Array]:
-        # A log-probability is under -(y - μ)² / (2 (1 + α) max(y, μ)).
-        reach = REACH * (1 + self.alpha)
-        low, high = self.mu - np.sqrt(2 * reach * self.mu), self.mu + reach + np.sqrt(reach * (reach + 2 * self.mu))
-        return np.floor(low.clip(min=0)), np.ceil(high)
 
     def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> Array:
         # It counts a branching process: a Poisson number of founders, each with a Poisson number of children.

@@ -15,28 +15,39 @@ from skzinb._families.discrete import LARGEST_DRAW, Discrete, entries_of, quietl
 # A sum stops where its terms have fallen by this much in their logarithm.
 REACH = 42.0
 # A longer sum than this takes strides, which start to widen around the second number, by a factor e in each third.
-_MOST_TERMS, _WIDENING_AT, _WIDENING_OVER = 256, 160, 3.0
+MOST_TERMS, _WIDENING_AT, _WIDENING_OVER = 256, 160, 3.0
 # A tail under this is summed itself, rather than taken from 1.
 _SMALL_TAIL = 1e-6
 
 
-def series(lengths: Array) -> Iterator[tuple[Array, Array, Any]]:
-    """Yield some rows, with steps from 0 and their weights, for sums of at least these many terms.
+def strides(lengths: Array, steps: Any, count: int) -> tuple[Array, Any]:
+    """Return how far from 0 some of ``count`` steps lie, and their weights, in sums of at least these many terms.
 
-    The steps of a long sum are 1 at first and then widen smoothly. For terms that are smooth too, that is the same
-    trapezoidal rule in another variable, and agrees with the full sum to about twelve digits.
+    Past ``MOST_TERMS``, the steps are 1 at first and then widen smoothly. For terms that are smooth too, that is the
+    same trapezoidal rule in another variable, and agrees with the full sum to about twelve digits.
     """
+    if count < MOST_TERMS:
+        return steps, 1.0
+    gain, ramp = (lengths - count).clip(min=0) / (count - _WIDENING_AT), (steps - _WIDENING_AT) / _WIDENING_OVER
+    return steps + gain * _WIDENING_OVER * np.logaddexp(0, ramp), 1 + gain * special.expit(ramp)
+
+
+def series(lengths: Array) -> Iterator[tuple[Array, Array, Any]]:
+    """Yield the rows whose sums are about equally long, with their ``strides``."""
     lengths = np.nan_to_num(lengths, posinf=1).clip(min=2)
-    counts = np.minimum(np.ceil(2 ** (np.ceil(2 * np.log2(lengths)) / 2)), _MOST_TERMS) + (lengths > _MOST_TERMS)
+    counts = np.minimum(np.ceil(2 ** (np.ceil(2 * np.log2(lengths)) / 2)), MOST_TERMS).astype(int)
     for count in np.unique(counts):
-        alike, steps = np.flatnonzero(counts == count), np.arange(count)[:, None]
-        for rows in (alike[at] for at in row_slices(len(alike), thresholds.CACHE_CELLS // int(count))):
-            if count <= _MOST_TERMS:
-                yield rows, steps, 1.0
-                continue
-            gain = (lengths[rows] - _MOST_TERMS) / (_MOST_TERMS - _WIDENING_AT)
-            ramp = (steps - _WIDENING_AT) / _WIDENING_OVER
-            yield rows, steps + gain * _WIDENING_OVER * np.logaddexp(0, ramp), 1 + gain * special.expit(ramp)
+        alike = np.flatnonzero(counts == count)
+        for at in row_slices(len(alike), thresholds.CACHE_CELLS // count):
+            yield alike[at], *strides(lengths[alike[at]], np.arange(float(count))[:, None], count)
+
+
+def bulk_of(mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Return the counts outside which the probabilities have fallen by ``REACH``, if no tail outlasts Consul's."""
+    # His log-probability is under -(y - μ)² μ / (2 variance max(y, μ)).
+    reach = REACH * np.fmax(variance / mean, 1)
+    low, high = mean - np.sqrt(2 * reach * mean), mean + reach + np.sqrt(reach * (reach + 2 * mean))
+    return np.floor(low.clip(min=0)), np.ceil(high)
 
 
 class Summed(Discrete):
@@ -46,9 +57,8 @@ class Summed(Discrete):
     def loglik(self, y: Array) -> Array:
         """Return log P(Y = y), continued smoothly between the counts."""
 
-    @abstractmethod
     def bulk(self) -> tuple[Array, Array]:
-        """Return the counts outside which the probabilities have fallen by ``REACH``."""
+        return bulk_of(self.mean(), self.var())
 
     def logpmf(self, k: ArrayLike) -> Array:
         return self.loglik(np.asarray(k, float))
@@ -68,7 +78,7 @@ class Summed(Discrete):
     def _tail(self, k: ArrayLike, direction: int) -> Array:
         k = np.floor(k).clip(0, 1e300) + np.zeros_like(self.mean())
         # Downwards, a sum can only take strides if it never meets the end at 0.
-        is_other = (k < _MOST_TERMS) == (direction > 0)
+        is_other = (k < MOST_TERMS) == (direction > 0)
         out = np.zeros(k.shape)
         out[is_other] = 1 - self._sum(k, is_other, -direction)
         is_own = out < _SMALL_TAIL

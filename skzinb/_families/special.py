@@ -1,13 +1,12 @@
 """Elementary functions in forms that neither overflow nor cancel."""
 
 import numpy as np
-from scipy import special
 
 from skzinb._core import Array
 
 LOGIT_LIMIT = 700.0
 _SERIES_FROM = 12.0
-_HALF_LOG_TWO_PI = np.log(2 * np.pi) / 2
+_STEPS = np.arange(_SERIES_FROM)[:, None]
 # B(2k) / (2k (2k - 1)) for k = 1, ..., 6, and the matching coefficients of the two derivatives.
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 _ODD = np.arange(1, 12, 2)
@@ -17,19 +16,23 @@ _SERIES = np.array([_STIRLING, -_STIRLING * _ODD, _STIRLING * _ODD * (_ODD + 1)]
 def stirling_remainder(x: Array) -> Array:
     """Return log Γ(x) less Stirling's formula, and its first two derivatives, along a new first axis."""
     flat = x.ravel()
-    inverse = 1 / flat
+    # The series fails for a small x, so that is moved up by Γ(x + 1) = x Γ(x). Such differences lose no digits.
+    moved = flat + _SERIES_FROM * (is_small := flat < _SERIES_FROM)
+    inverse = 1 / moved
     powers = np.empty((len(_STIRLING), len(flat)))
-    powers[0], powers[1:] = inverse, inverse * inverse
-    out = _SERIES @ np.multiply.accumulate(powers, out=powers)
-    out[1:] *= inverse
-    out[2] *= inverse
-    # The series fails for a small x, where the difference loses no digits.
-    if (small := (flat < _SERIES_FROM).nonzero()[0]).size:
-        z, inverse = flat[small], inverse[small]
-        log, half = np.log(z), inverse / 2
-        out[0, small] = special.gammaln(z) - (z - 0.5) * log + (z - _HALF_LOG_TWO_PI)
-        out[1, small] = special.digamma(z) - log + half
-        out[2, small] = special.zeta(2, z) - inverse * (1 + half)
+    powers[0], square = inverse, inverse * inverse
+    for k in range(1, len(powers)):
+        np.multiply(powers[k - 1], square, out=powers[k])
+    out = _SERIES @ powers
+    out[1] *= inverse
+    out[2] *= square
+    if (small := is_small.nonzero()[0]).size:
+        z, near, far = flat[small], 1 / flat[small], inverse[small]
+        passed, log_ratio = 1 / (z + _STEPS), np.log(moved[small] * near)
+        value = (z + 0.5) * log_ratio + np.log((passed[1:] * moved[small]).prod(axis=0)) - _SERIES_FROM
+        slope = log_ratio + (near - far) / 2 - passed.sum(axis=0)
+        curvature = np.einsum("jn,jn->n", passed, passed) - (near - far) * (1 + (near + far) / 2)
+        out[:, small] += value, slope, curvature
     return out.reshape(3, *x.shape)
 
 

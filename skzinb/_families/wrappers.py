@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skzinb._core import Array, cached_property
-from skzinb._families.base import Cells, Derivatives, Family, Predictors
+from skzinb._families.base import Cells, Derivatives, Family, Loglik, Predictors
 from skzinb._families.count import Count
 from skzinb._families.links import LINKS, Jet
 from skzinb._families.parameters import ZERO, Parameter
@@ -44,8 +44,8 @@ class Wrapper(Family):
     def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:
         return self.base.starting_dispersion(moments, mean_response)
 
-    def information_nodes(self, distribution: Any) -> Iterator[tuple[Array, Array]]:
-        return self.base.information_nodes(distribution)
+    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
+        return self.base.information_nodes(distribution, loglik)
 
     def dispersion(self, natural: float) -> float:
         return self.base.dispersion(natural)

@@ -113,9 +113,9 @@ def test_a_random_intercept_s_likelihood_is_the_integral():
 
 
 @pytest.mark.parametrize("wrap", [lambda base: base, ZeroInflated, Hurdle, Truncated])
-@pytest.mark.parametrize(("log_mean", "rtol"), [(0.9, 1e-9), (6.0, 2e-3)])
-def test_the_default_expected_information_is_the_mean_squared_score(family, wrap, log_mean, rtol):
+@pytest.mark.parametrize("log_mean", [0.9, 6.0])
+def test_the_default_expected_information_is_the_mean_squared_score(family, wrap, log_mean):
     family, y = wrap(family), np.arange(1.0 * (wrap is Truncated), 2000)
     eta = [np.full(1, {"mean": log_mean, "zero": -0.3, "dispersion": 0.5}[one.name]) for one in family.parameters]
     mass, scores = family.distribution(eta).pmf(y), family.derivatives(y, eta).score
-    assert family.expected_information(eta)[0, 0] == pytest.approx(mass @ scores[0] ** 2, rel=rtol)
+    assert family.expected_information(eta)[0, 0] == pytest.approx(mass @ scores[0] ** 2, rel=1e-9)
