@@ -59,7 +59,7 @@ def dispersion_p_value(seed, family):
 
 
 if __name__ == "__main__":
-    count, families = replicates_argument(__doc__, 600), ("negbin1", "genpoisson", "compoisson")
+    count, families = replicates_argument(__doc__, 400), ("negbin1", "genpoisson", "compoisson")
     names = ["intercept", "x", "noise", "dispersion", "mean", "new_y", "drop1", "converged"]
     rows = {
         (family, form): pd.DataFrame(replicate(intervals, count, *setting(family, form)), columns=names).mean()

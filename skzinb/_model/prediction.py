@@ -23,6 +23,8 @@ from skzinb._model.random_effects import draw_effects, effect_gradients, known_e
 from skzinb._solver import Block, Fit, effect_draws
 
 _TINY = np.finfo(float).tiny
+# A truncated mean can hardly depend on log μ, and its error is then the dispersion's, which no shift in log μ mimics.
+_WIDEST_BLUR = 3.0
 
 
 @dataclass(eq=False)
@@ -185,5 +187,7 @@ class Prediction:
         lowest, highest = valid_predictors(self.fit)
         room = np.minimum(self.eta[MEAN] - lowest, highest - self.eta[MEAN])
         blur = np.minimum(np.where(slope > 0, errors / slope, 0), room / 5)
+        if family.link.is_multiplicative and not family.is_proportional:
+            blur = np.minimum(blur, _WIDEST_BLUR)
         limits = self._mixed(unknown | {MEAN: np.hypot(blur, unknown.get(MEAN, 0))}).interval(level)
         return tuple(np.where(self.at_limit & family.support.discrete, np.nan, (spread, *limits)))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import skzinb as sz
-from tests.helpers import DATA, load
+from tests.helpers import DATA, load, quiet
 
 REFERENCES = json.loads((DATA / "families.json").read_text())
 NAMES = ["negbin1", "genpoisson", "compoisson"]
@@ -88,3 +88,11 @@ def test_a_truncated_model_is_a_hurdle_s_count_part_and_stays_above_1():
     for function in (sz.zero_inflation_test, sz.compare_standard_errors):
         with pytest.raises(ValueError, match="truncat"):
             function(model, rows, positive)
+
+
+def test_a_truncated_mean_that_rests_on_its_dispersion_has_a_usable_prediction_interval():
+    y = np.random.default_rng(5).negative_binomial(0.1, 1 / 3001, 400).clip(min=1)
+    with quiet():
+        model = sz.CountGLMRegressor("x", family="negbin1", truncated=True).fit(X, y)
+    high = model.predict_interval(X[:3], kind="prediction")["ci_high"]
+    assert high.between(np.quantile(y, 0.95), 10 * y.max()).all()
