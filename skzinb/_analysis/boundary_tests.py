@@ -217,7 +217,7 @@ def dispersion_test(
     null, alternative = (restack(replace(problem, family=one)) for one in problem.family.dispersion_pair())
     resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
     fit, dispersion = bound.model.fit, alternative.family.parameters[-1]
-    claim, limit = ("there is no overdispersion", _BOUNDARY)
+    claim, limit = "there is no overdispersion", _BOUNDARY
     if dispersion.poisson:
         claim, limit = "there is neither over- nor underdispersion", _INTERIOR
     hypothesis = f"{claim} ({dispersion.symbol} = {dispersion.poisson:g})"

@@ -14,7 +14,7 @@ from skzinb._families.discrete import LARGEST_DRAW, Discrete, entries_of, quietl
 
 # A sum stops where its terms have fallen by this much in their logarithm.
 REACH = 42.0
-# A longer sum than this takes strides, which start to widen around the second number, by a factor e in each third.
+# A sum of more terms takes strides. They widen around a certain step, by a factor of e in every few.
 MOST_TERMS, _WIDENING_AT, _WIDENING_OVER = 256, 160, 3.0
 # A tail under this is summed itself, rather than taken from 1.
 _SMALL_TAIL = 1e-6
@@ -24,7 +24,7 @@ def strides(lengths: Array, steps: Any, count: int) -> tuple[Array, Any]:
     """Return how far from 0 some of ``count`` steps lie, and their weights, in sums of at least these many terms.
 
     Past ``MOST_TERMS``, the steps are 1 at first and then widen smoothly. For terms that are smooth too, that is the
-    same trapezoidal rule in another variable, and agrees with the full sum to about twelve digits.
+    same trapezoidal rule in another variable, and agrees with the full sum to about ten digits.
     """
     if count < MOST_TERMS:
         return steps, 1.0

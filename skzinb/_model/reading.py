@@ -107,7 +107,7 @@ def observe(family: Family, roles: Roles, table: Table, y: Any, sample_weight: A
     keep = weighted_rows(roles, table, frequency)
     table = table if keep is None else table.take(keep)
     if y is STAND_IN:
-        values = np.full(table.n_rows, float(not family.support.discrete))
+        values = np.full(table.n_rows, float(family.least_count if family.support.discrete else 1))
     else:
         values = read_vector(y, "y", whole, keep)
     trials = roles.amounts("trials", table)

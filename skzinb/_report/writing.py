@@ -81,9 +81,10 @@ def _cautions(model: FittedModel) -> list[str]:
     fixed_variance = not (fit.family.scale.estimated or "dispersion" in fit.layout) and model.covariance.kind == "model"
     if fixed_variance and fit.family.support is COUNTS and (dispersion := fit.pearson_scale) > _NOTABLE_DISPERSION:
         beyond_chance = special.chdtrc(fit.df_residual, dispersion * fit.df_residual) < _NOTABLE_P_VALUE
+        families = "family='negbin'" + ", family='quasipoisson'" * (not fit.family.least_count)
         out += beyond_chance.item() * [
             f"The data are overdispersed (Pearson dispersion {dispersion:.3g}), so these standard errors "
-            "are too small. Use family='negbin', family='quasipoisson' or cov_type='HC3'."
+            f"are too small. Use {families} or cov_type='HC3'."
         ]
     return out
 

@@ -2,11 +2,13 @@ from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
 from skzinb._families import FAMILIES, Hurdle, Poisson, Truncated, ZeroInflated
-from skzinb._families.count_distribution import CountDistribution, HurdleDistribution
+from skzinb._families.count_distribution import CountDistribution, HurdleDistribution, weighted_counts
 from skzinb._families.mixed_distribution import MixedDistribution
 
 MU, LOGIT, K = np.array([0.2, 3.0, 11.0]), np.array([-1.0, 0.3, 1.5]), np.arange(400)[:, None]
@@ -79,3 +81,23 @@ def test_sums_in_strides_are_the_full_sums_far_into_both_tails(name, mu, dispers
     at = np.floor(mu + distribution.std() * np.array([-12, -6, -2, -0.5, 0, 1, 6, 12])).clip(min=0).astype(int)
     assert_allclose(distribution.cdf(at), mass.cumsum()[at], rtol=1e-6)
     assert_allclose(distribution.sf(at), mass[::-1].cumsum()[::-1][at + 1], rtol=1e-6)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(["negbin1", "genpoisson", "compoisson"]), st.floats(-20, 22), st.floats(-9, 4))
+def test_expectations_and_quantiles_hold_at_any_parameters(name, log_mean, log_dispersion):
+    family, eta = FAMILIES[name](), np.array([[log_mean], [log_dispersion]])
+    distribution, shares = family.distribution(eta), np.array([0.001, 0.5, 0.999])
+    nodes = weighted_counts(distribution, distribution.loglik)
+    y, mass = np.transpose([(node.item(), weight.item()) for node, weight in nodes])
+    assert_allclose([mass.sum(), y @ mass], [1, np.exp(log_mean)], rtol=1e-6, atol=1e-9)
+    k = distribution.ppf(shares)
+    assert ((distribution.cdf(k - 1) < shares) & (shares <= distribution.cdf(k) + 1e-12)).all()
+
+
+@pytest.mark.parametrize("name", ["negbin1", "genpoisson", "compoisson"])
+def test_a_new_group_s_mass_is_the_integral_in_any_family(name):
+    family, eta, k = FAMILIES[name](), np.log([[20.0], [1.5]]), np.array([[0.0], [3], [20], [150]])
+    grid = np.linspace(-8, 8, 641)
+    expected = family.distribution([eta[0] + 0.7 * grid, eta[1]]).pmf(k) @ stats.norm.pdf(grid) / 40
+    assert_allclose(MixedDistribution(family, list(eta), {0: np.full(1, 0.7)}).pmf(k)[:, 0], expected, rtol=1e-5)

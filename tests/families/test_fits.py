@@ -2,6 +2,7 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,3 +97,14 @@ def test_a_truncated_mean_that_rests_on_its_dispersion_has_a_usable_prediction_i
         model = sz.CountGLMRegressor("x", family="negbin1", truncated=True).fit(X, y)
     high = model.predict_interval(X[:3], kind="prediction")["ci_high"]
     assert high.between(np.quantile(y, 0.95), 10 * y.max()).all()
+
+
+@pytest.mark.parametrize("family", NAMES)
+def test_a_truncated_fit_is_the_same_from_partitions_and_among_many(family):
+    y = 1 + np.random.default_rng(6).negative_binomial(5, 0.5, 400)
+    model, frame = sz.CountGLMRegressor("x", family=family, truncated=True), dd.from_pandas(X.assign(y=y), 3)
+    expected = model.fit(X, y).summary().table[["estimate", "std_error"]]
+    many = sz.fit_many(model, X, np.column_stack([y, WIDE]))
+    assert many["status"].tolist() == ["ok"] * 3 + ["invalid"] * 3
+    for table in (many[:3], model.fit(frame, frame["y"]).summary().table):
+        assert_allclose(table[expected.columns], expected, rtol=1e-5)
