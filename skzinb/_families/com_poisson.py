@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from skzinb._core import Array
 from skzinb._families.base import Derivatives, Predictors
@@ -35,6 +36,8 @@ _LAST_STEP, _MOST_STEPS = 1e-7, 80
 _LARGEST_LOG_MEAN = 34.0
 # A log ν at which the counts are geometric to every digit.
 _LOG_OF_0 = -120.0
+# Past this ν / (1 + μ), nearly all the probability is on two counts.
+_TWO_POINTS = 2.0
 _STARTS = 0.1, 20.0
 
 
@@ -46,6 +49,14 @@ def _poisson(y: Array, mu: Array) -> Array:
 def _first_tilt(mu: Array, nu: Array) -> Array:
     """Return a tilt that is exact for the Poisson, for the geometric, and as μ vanishes."""
     return nu * np.log1p(np.minimum(mu, 1 / mu)) - np.log1p(1 / mu)
+
+
+def _two_point_tilt(mu: Array, nu: Array) -> Array:
+    """Return the tilt for so large a ν that Y is one of the two counts around μ."""
+    below = np.floor(mu)
+    # At a whole μ both neighbours matter, and the tilt lies halfway between their steps.
+    log_odds = special.logit(mu - below).clip(-nu / 2 * np.log1p(1 / below), nu / 2 * np.log1p(1 / (below + 1)))
+    return log_odds + nu * np.log((below + 1) / np.maximum(mu, 1))
 
 
 def _bulk(mu: Array, nu: Array) -> tuple[Array, Array]:
@@ -71,7 +82,8 @@ def _mean_of(masses: Array, *factors: Array) -> Array:
 
 def _tilt(mu: Array, nu: Array, gaps: Array, powers: Array, weights: Any) -> Array:
     """Solve for the tilt by Newton's method on log E[Y], within a bracket, since for a large ν that is a staircase."""
-    tilt, longest = _first_tilt(mu, nu), 2 + nu / (1 + mu)
+    narrowness = nu / (1 + mu)
+    tilt, longest = np.where(narrowness > _TWO_POINTS, _two_point_tilt(mu, nu), _first_tilt(mu, nu)), 2 + narrowness
     low, high = np.full(len(mu), -np.inf), np.full(len(mu), np.inf)
     for _ in range(_MOST_STEPS):
         masses = _masses(powers + tilt * gaps, weights)[0]

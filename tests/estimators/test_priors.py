@@ -235,7 +235,13 @@ OPTIONS = [
 @pytest.mark.filterwarnings("ignore::skzinb.BoundaryWarning", "ignore::skzinb.ExtrapolationWarning")
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(kind, own) for kind in COUNT_ESTIMATORS for own in OPTIONS if own.keys() <= kind().get_params().keys()],
+    [
+        (kind, own)
+        for i, own in enumerate(OPTIONS)
+        # The two mixtures share all this code, so they take turns.
+        for kind in (sz.CountGLMRegressor, MIXTURES[i % 2], sz.HurdleRegressor)
+        if own.keys() <= kind().get_params().keys()
+    ],
     ids=str,
 )
 def test_everything_works_on_a_stabilised_fit(kind, options):

@@ -1,6 +1,6 @@
 """Log-likelihoods and their derivatives against mpmath."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import mpmath as mp
@@ -13,21 +13,26 @@ from skzinb._families import Hurdle, NegativeBinomial, Poisson, Truncated, ZeroI
 from skzinb._families.links import LINKS
 
 mp.mp.dps = 120
+_log_gamma_at = cache(lambda x, precision: mp.loggamma(x))
+
+
+def log_gamma(x):
+    return _log_gamma_at(x, mp.mp.prec)
 
 
 def exact_negbin(y, log_mu, log_alpha):
     mu = mp.exp(log_mu)
     if log_alpha is None:
-        return y * log_mu - mu - mp.loggamma(y + 1)
+        return y * log_mu - mu - log_gamma(y + 1)
     size = mp.exp(-log_alpha)
-    gammas = mp.loggamma(y + size) - mp.loggamma(size) - mp.loggamma(y + 1)
+    gammas = log_gamma(y + size) - log_gamma(size) - log_gamma(y + 1)
     return gammas - y * mp.log1p(size / mu) - size * mp.log1p(mu / size)
 
 
 def exact_generalised(y, log_mu, log_alpha):
     root = mp.sqrt(1 + mp.exp(log_alpha))
     founders, children = mp.exp(log_mu) / root, 1 - 1 / root
-    return mp.log(founders) + (y - 1) * mp.log(founders + children * y) - founders - children * y - mp.loggamma(y + 1)
+    return mp.log(founders) + (y - 1) * mp.log(founders + children * y) - founders - children * y - log_gamma(y + 1)
 
 
 EXACT = {

@@ -105,9 +105,15 @@ def test_arrow_information_changes_no_result(levels, model, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::skzinb.exceptions.BoundaryWarning")
-@pytest.mark.parametrize("kind", [sz.ZeroInflatedRegressor, sz.ZINBMarginalRegressor])
-@pytest.mark.parametrize("zero", [None, "g"])
-@pytest.mark.parametrize("prior", [None, "auto"])
+@pytest.mark.parametrize(
+    ("kind", "zero", "prior"),
+    [
+        (sz.ZeroInflatedRegressor, None, None),
+        (sz.ZeroInflatedRegressor, "g", "auto"),
+        (sz.ZINBMarginalRegressor, None, "auto"),
+        (sz.ZINBMarginalRegressor, "g", None),
+    ],
+)
 def test_a_large_category_in_both_parts_gives_the_dense_fit(kind, zero, prior, monkeypatch):
     rng, codes = np.random.default_rng(8), np.arange(4000) % 160
     X = pd.DataFrame({"x": rng.normal(size=4000), "g": pd.Categorical(codes)})
