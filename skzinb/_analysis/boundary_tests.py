@@ -1,8 +1,9 @@
 """Likelihood-ratio tests whose null lies on a boundary: no inflation, and no overdispersion."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -12,13 +13,12 @@ from skzinb._analysis.null_models import Parametric
 from skzinb._analysis.refitting import repeated_rows, rows_of
 from skzinb._analysis.results import HypothesisTest, resampling_test
 from skzinb._core import Array
-from skzinb._core.design import Design
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
-from skzinb._families import MEAN, Count, ZeroInflated
+from skzinb._families import ZERO, ZeroInflated
 from skzinb._families.support import COUNTS
 from skzinb._report.sampling import in_batches
-from skzinb._solver import Block, LocalRows, Prior, Problem, restack, search, without_zero_part
+from skzinb._solver import Prior, Problem, restack, search, with_constant_part
 
 
 class _Limit(NamedTuple):
@@ -49,59 +49,65 @@ def _written_out(model: Model, X: Any, y: Any, sample_weight: Any) -> Bound:
     return model.on(rows_of(X, rows), rows_of(y, rows))
 
 
-def _ratios(
-    null: Problem, alternative: Problem, log_strengths: Array, tolerance: float, priors: tuple[Prior, ...] | None
-) -> Array:
-    """Return the likelihood ratios under the given priors, or with None those of fits made as an estimator would."""
-    small, large = (search(problem, log_strengths, tolerance, priors) for problem in (null, alternative))
-    gain = large.value - small.value if priors is None else large.log_posterior - small.log_posterior
+class _Side(NamedTuple):
+    """One of the two hypotheses, under fixed smoothing."""
+
+    problem: Problem
+    log_strengths: Array
+    # With None, each fit chooses its own, as an estimator would.
+    priors: tuple[Prior, ...] | None
+
+    @classmethod
+    def of(cls, problem: Problem, bound: Bound, shared: Collection[str] | None) -> "_Side":
+        """Give a problem the model's smoothing in the parts that it has, and the model's priors on those ``shared``."""
+        fit, names = bound.model.fit, [parameter.name for parameter in problem.family.parameters]
+        matrices = zip(fit.layout.parts, bound.model.fitted.matrices, strict=True)
+        is_kept = np.array([part.name in names for part, matrix in matrices for _ in matrix.penalties], bool)
+        if shared is None or fit.settings.prior is None:
+            return cls(problem, fit.log_strengths[is_kept], None)
+        named = ((fit.family.parameters[prior.part].name, prior) for prior in fit.widest)
+        priors = tuple(replace(prior, part=names.index(name)) for name, prior in named if name in shared)
+        return cls(problem, fit.log_strengths[is_kept], priors)
+
+
+def _ratios(null: _Side, alternative: _Side, tolerance: float) -> Array:
+    small, large = (search(side.problem, side.log_strengths, tolerance, side.priors) for side in (null, alternative))
+    gain = large.value - small.value if null.priors is None else large.log_posterior - small.log_posterior
     # Families may leave different terms in y out of their objectives.
-    ratio = 2 * (gain + (alternative.totals.constant - null.totals.constant))
+    ratio = 2 * (gain + (alternative.problem.totals.constant - null.problem.totals.constant))
     return np.where(small.converged & large.converged, np.where(ratio > 10 * tolerance, ratio, 0), np.nan)
 
 
-def _batch(
-    scheme: Parametric,
-    problems: list[Problem],
-    log_strengths: Array,
-    priors: tuple[Prior, ...] | None,
-    count: int,
-    rng: np.random.Generator,
-) -> Array:
+def _batch(scheme: Parametric, sides: list[_Side], count: int, rng: np.random.Generator) -> Array:
     draws = scheme.draw(count, rng)
-    null, alternative = (restack(problem, **draws) for problem in problems)
-    return _ratios(null, alternative, log_strengths, 1e-5, priors)
+    null, alternative = (side._replace(problem=restack(side.problem, **draws)) for side in sides)
+    return _ratios(null, alternative, 1e-5)
 
 
 def _test(
-    hypothesis: str,
-    null: Problem,
-    alternative: Problem,
-    log_strengths: Array,
-    priors: tuple[Prior, ...] | None,
-    resampling: tuple[Any, ...] | None,
-    limit: _Limit = _BOUNDARY,
+    hypothesis: str, null: _Side, alternative: _Side, resampling: tuple[Any, ...] | None, limit: _Limit = _BOUNDARY
 ) -> HypothesisTest:
-    priors = None if alternative.settings.prior is None else priors
-    statistic = float(_ratios(null, alternative, log_strengths, 1e-8, priors)[0])
+    statistic, problem = float(_ratios(null, alternative, 1e-8)[0]), null.problem
     if resampling is None:
         pvalue = 1.0 if statistic == 0 else special.chdtrc(1, statistic) * limit.share
         return HypothesisTest(hypothesis, f"likelihood ratio, {limit.name}", statistic, pvalue, 1)
-    block, fitted = null.rows.local("the bootstrap").whole, search(null, log_strengths)
+    block, fitted = problem.rows.local("the bootstrap").whole, search(problem, null.log_strengths)
     # The block is in working columns.
-    params = null.layout.natural(fitted.working[0])
-    scheme = Parametric(null.family, null.layout, block, params)
-    batch = partial(_batch, scheme, [null, alternative], log_strengths, priors)
+    scheme = Parametric(problem.family, problem.layout, block, problem.layout.natural(fitted.working[0]))
     n_resamples, random_state, n_jobs = resampling
     # Each resample ascends from several starts, or from dozens without a prior, so a batch holds few.
-    starts = 64 if alternative.settings.prior is None else 4
-    draws = in_batches(batch, n_resamples, starts * block.n_rows, random_state, n_jobs)
+    cells = block.n_rows * (64 if problem.settings.prior is None else 4)
+    draws = in_batches(partial(_batch, scheme, [null, alternative]), n_resamples, cells, random_state, n_jobs)
     return resampling_test(hypothesis, "likelihood ratio, parametric bootstrap", statistic, np.concatenate(draws))
 
 
-def _with_constant_zero_part(block: Block) -> Block:
-    ones = Design.of(np.ones((1, block.n_rows)))
-    return replace(block, designs=(*block.designs, ones), offsets=(*block.offsets, None))
+def _resamples(method: str, part: str, *, is_constant: bool) -> bool:
+    """Say whether the test needs the bootstrap, given whether the part that the null lacks is a constant."""
+    if method == "mixture" and not is_constant:
+        raise ValueError(
+            f"Under the null the {part} part's slopes are not identified, so no mixture holds. Use method='bootstrap'."
+        )
+    return method == "bootstrap" or not is_constant
 
 
 @numerics()
@@ -152,26 +158,19 @@ def zero_inflation_test(
         )
     if fit.family.least_count:
         raise ValueError("A truncated model has no zeros to test. Fit all the rows, with truncated=False.")
-    constant = "zero" not in fit.layout or (matrices[1].width == 1 and matrices[1].has_intercept)
-    constant = constant and all(effect.part == MEAN for effect in fit.random)
-    if method == "mixture" and not constant:
-        raise ValueError(
-            "Under the null the zero part's slopes are not identified, so no mixture holds. Use method='bootstrap'."
-        )
-    resample = method == "bootstrap" or not constant
-    if resample and sample_weight is not None:
+    constant = not fit.family.has_zero_part or (
+        matrices[ZERO].width == 1 and matrices[ZERO].has_intercept and all(one.part != ZERO for one in fit.random)
+    )
+    if (resample := _resamples(method, "zero", is_constant=constant)) and sample_weight is not None:
         bound = _written_out(bound.model, X, y, sample_weight)
-    alternative = bound.problem
-    if "zero" not in fit.layout:
-        rows = LocalRows(_with_constant_zero_part(bound.rows.whole))
-        family, penalties = ZeroInflated(cast(Count, fit.family)), [matrices[0].penalties, []]
-        known = (*fit.coordinates.parts, None)
-        alternative = Problem.of(family, rows, penalties, alternative.settings, fit.random, fit.n_nodes, known)
-    resampling = (n_resamples, random_state, n_jobs) if resample else None
+    problem = bound.problem
+    if not fit.family.has_zero_part:
+        problem = with_constant_part(problem, bound.rows.whole, ZeroInflated(fit.family), ZERO)
     # The null has no zero part to share a prior on. A constant needs none, and slopes get what the data got.
-    priors = tuple(prior for prior in fit.widest if prior.part == MEAN) if constant else None
-    null = without_zero_part(alternative)
-    return _test("there are no structural zeros", null, alternative, fit.log_strengths, priors, resampling)
+    shared = ("mean", "dispersion") if constant else None
+    null, alternative = (_Side.of(one, bound, shared) for one in (problem.without_zero_part(), problem))
+    resampling = (n_resamples, random_state, n_jobs) if resample else None
+    return _test("there are no structural zeros", null, alternative, resampling)
 
 
 @numerics()
@@ -195,8 +194,9 @@ def dispersion_test(
     X, y : array-like
         The training data.
     method : {"auto", "mixture", "bootstrap"}, default="auto"
-        The null distribution: an equal mixture of 0 and χ²(1), which ``"auto"`` takes, or the
-        parametric bootstrap. The COM-Poisson lies on both sides of the Poisson, so it has χ²(1).
+        The null distribution: an equal mixture of 0 and χ²(1), or the parametric bootstrap, which
+        ``"auto"`` takes only for a ``dispersion`` formula. The COM-Poisson lies on both sides of the
+        Poisson, so it has χ²(1).
     n_resamples : int, default=199
         Resamples of the bootstrap.
     random_state : int or numpy.random.Generator, optional
@@ -211,14 +211,15 @@ def dispersion_test(
     HypothesisTest
     """
     bound = _bind(model, X, y, sample_weight, method)
-    if method == "bootstrap" and sample_weight is not None:
+    constant = not bound.model.fit.layout.has_dispersion_part
+    if (resample := _resamples(method, "dispersion", is_constant=constant)) and sample_weight is not None:
         bound = _written_out(bound.model, X, y, sample_weight)
-    problem = bound.problem
-    null, alternative = (restack(replace(problem, family=one)) for one in problem.family.dispersion_pair())
-    resampling = (n_resamples, random_state, n_jobs) if method == "bootstrap" else None
-    fit, dispersion = bound.model.fit, alternative.family.parameters[-1]
-    claim, limit = "there is no overdispersion", _BOUNDARY
+    problem, (without, with_it) = bound.problem, bound.problem.family.dispersion_pair()
+    plain = replace(problem, family=without) if constant else problem.without_part(with_it.dispersion_place, without)
+    problems, shared = (plain, replace(problem, family=with_it)), ("mean", "zero") if constant else None
+    null, alternative = (_Side.of(restack(one), bound, shared) for one in problems)
+    claim, limit, dispersion = "there is no overdispersion", _BOUNDARY, with_it.parameters[-1]
     if dispersion.poisson:
         claim, limit = "there is neither over- nor underdispersion", _INTERIOR
     hypothesis = f"{claim} ({dispersion.symbol} = {dispersion.poisson:g})"
-    return _test(hypothesis, null, alternative, fit.log_strengths, fit.widest, resampling, limit)
+    return _test(hypothesis, null, alternative, (n_resamples, random_state, n_jobs) if resample else None, limit)

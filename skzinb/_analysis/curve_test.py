@@ -122,7 +122,7 @@ def curve_equality_test(
     between : sequence of levels, optional
         The groups to compare. By default all at once, which sums or maximises over their pairs.
         The limit is 100.
-    part : {"mean", "zero"} or a pair of them, default="mean"
+    part : {"mean", "zero", "dispersion"} or several of them, default="mean"
         A pair compares the first part's curve of ``between[0]`` with the second's of ``between[1]``.
     statistic : {"l2", "sup"}, default="l2"
         The root of the integrated squared difference, or the largest absolute difference.

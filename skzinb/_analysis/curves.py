@@ -160,11 +160,11 @@ def curve(
         The column along which the curve runs.
     by : str, optional
         The column whose groups each get a curve. By default the ``by`` of the variable's spline.
-    part : {"mean", "zero"}, default="mean"
+    part : {"mean", "zero", "dispersion"}, default="mean"
         The part of the model.
     scale : {"link", "response"}, default="link"
-        ``"response"`` undoes the link: E[Y] (μ in a latent or hurdle model), π, or for a difference
-        the ratio of means or of odds.
+        ``"response"`` undoes the link: E[Y] (μ in a latent or hurdle model), π, the dispersion, or for a
+        difference the ratio of those or of odds.
     grid : int or array-like, default=100
         The points, or how many to spread over each group's range.
     difference : bool or pair of levels, default=False

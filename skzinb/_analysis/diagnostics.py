@@ -39,7 +39,7 @@ def _mixed_measures(bound: Bound) -> Array:
     def variance(*parts: int) -> Array:
         return prediction.errors(covariance, lambda rows: np.sum([rows.eta[k] for k in parts], axis=0))[0] ** 2
 
-    forms = {(k, k): variance(k) for k in range(len(block.designs))}
+    forms = {(k, k): variance(k) for k in range(fit.family.dispersion_place)}
     forms |= {(i, j): (variance(i, j) - forms[i, i] - forms[j, j]) / 2 for i, j in combinations(range(len(forms)), 2)}
     scores = fit.family.derivatives(block.y[0], prediction.predictors, block.trials_or_precision).score
     scores = [score * block.prior_weights for score in scores]
@@ -59,13 +59,16 @@ def _influence(bound: Bound) -> Array:
         return [_measures(rows.of(block), forms := rows.forms(block, bread), rows.leverages(block, forms))]
 
     out = np.hstack(problem.rows.sum(measure))
-    out[0] /= bound.model.fitted.scale * fit.df_coefficients
+    df = fit.df_coefficients
+    if fit.layout.has_dispersion_part:
+        df = np.sum(out[1:] * bound.block.filled(bound.block.frequency))
+    out[0] /= bound.model.fitted.scale * df
     return out
 
 
 def _scale_parameter(fit: Fit) -> float:
-    """Return φ if the likelihood holds it. Like a plain GLM's, only the standardised residuals are divided by it."""
-    return fit.dispersion if fit.family.is_scaled else 1.0
+    """Return any constant φ that the likelihood holds. As in a plain GLM, it divides only standardised residuals."""
+    return fit.dispersion if fit.family.is_scaled and not fit.layout.has_dispersion_part else 1.0
 
 
 def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *, discrete: bool) -> Array:
@@ -90,12 +93,14 @@ def _residuals(kind: str, prediction: Prediction) -> Array:
         return values
     if not kind.endswith("pearson"):
         deviance = family.unit_deviance(block.y[0], prediction.predictors, block.trials)
+        if family.is_scaled and prediction.fit.layout.has_dispersion_part:
+            deviance = deviance / np.exp(prediction.eta[-1])
         return np.sign(values) * np.sqrt(deviance * weights)
     if prediction.fit.random:
-        variance = prediction.distribution().var() * block.filled(block.precision) / _scale_parameter(prediction.fit)
+        variance = prediction.distribution().var() * block.filled(block.precision)
     else:
         variance = family.variance(prediction.predictors, mean, block.trials)
-    return np.where(np.abs(values) > 1e-300, values * np.sqrt(weights / variance), 0)
+    return np.where(np.abs(values) > 1e-300, values * np.sqrt(weights * _scale_parameter(prediction.fit) / variance), 0)
 
 
 @numerics()
@@ -163,13 +168,12 @@ def influence(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.Da
     -------
     DataFrame
         With the index of X: ``fitted``, ``linear_predictor``, ``leverage``, ``cooks_distance`` and,
-        if there is a zero part, ``zero_leverage``. α and any variances are held fixed, as in R.
+        if there is a zero part, ``zero_leverage``. Any dispersion and variances are held fixed, as in R.
     """
     unwrapped = Model.of(model)
     bound = unwrapped.on_training_rows(X, y, sample_weight)
     distance, leverage, *other_leverages = _influence(bound)
     columns = *bound.row_wise(lambda rows: (rows.mean(), rows.eta[0])), leverage, distance, *other_leverages
-    names = ["fitted", "linear_predictor", "leverage", "cooks_distance"]
-    names += [f"{part.name}_leverage" for part in unwrapped.fit.layout.parts[1:]]
+    names = ["fitted", "linear_predictor", "leverage", "cooks_distance", *["zero_leverage"] * len(other_leverages)]
     index = X.index if isinstance(X, pd.DataFrame) else None
     return pd.DataFrame(dict(zip(names, map(bound.spread_out, columns), strict=True)), index)

@@ -147,8 +147,8 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         Names of terms or coefficients that are all 0; equations such as ``"g[T.b] = 2 * x"``, in
         which ``zero:x`` names a coefficient of the other part; or a matrix with one column for each
         row of ``summary().table``.
-    part : {"mean", "zero", "both"}, default="mean"
-        The part in which names are looked up.
+    part : {"mean", "zero", "dispersion", "both"}, default="mean"
+        The part in which names are looked up. ``"both"`` takes every part.
     value : float or array-like, default=0
         The right-hand side of a matrix.
 
@@ -233,7 +233,7 @@ def compare_standard_errors(
     if family.support is not COUNTS or family.least_count or others or unwrapped.fit.random:
         raise ValueError(
             "The six estimators are those of a Poisson regression: pass a CountGLMRegressor without random effects "
-            "or truncation."
+            "or truncation, and with a constant dispersion."
         )
     bound = unwrapped.on_training_rows(X, y, sample_weight)
     codes = bound.block.strata

@@ -142,11 +142,11 @@ def fit_many(estimator: Any, X: Any, Y: Any, *, level: float = 0.95, sample_weig
         outcomes |= dict(zip(batch.tolist(), results, strict=True))
 
     widths = tuple(matrix.width for matrix in reader.matrices)
-    parts, terms = parameter_labels(layout_of(problem.family, widths, problem.random), reader)
+    parts, terms = parameter_labels(layout := layout_of(problem.family, widths, problem.random), reader)
     status, messages, *numbers, loglik, stabilized = zip(*(outcomes[i] for i in range(len(names))), strict=True)
     estimates, errors, df = (np.concatenate([row + np.zeros(len(terms)) for row in rows]) for rows in numbers)
     labels = parts * len(names), terms * len(names)
-    out = coefficient_table(*labels, estimates, errors, df, level, False)
+    out = coefficient_table(*labels, estimates, errors, df, level, False, np.tile(layout.is_constant, len(names)))
     out.insert(0, "response", pd.Index(names).repeat(len(terms)))
     columns = {"loglik": loglik, "stabilized": stabilized, "status": status, "message": messages}
     return out.assign(**{name: np.repeat(column, len(terms)) for name, column in columns.items()})

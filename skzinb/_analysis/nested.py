@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from math import isclose
 from typing import Any
@@ -19,7 +19,17 @@ from skzinb._core.threads import numerics
 from skzinb._model.covariance import model_covariance
 from skzinb._model.fingerprint import same_fingerprint
 from skzinb._model.fitted import FittedModel
-from skzinb._solver import Fit, Problem, embedding, fit_anew, priors_within, score_statistic, search, without_columns
+from skzinb._solver import (
+    Fit,
+    Problem,
+    embedding,
+    fit_anew,
+    priors_within,
+    score_statistic,
+    search,
+    with_constant_part,
+    without_columns,
+)
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, _warn
 
 _TESTS = {
@@ -83,10 +93,6 @@ def _compare(
 def _warn_untested(fitted: FittedModel, subject: str, df: float, is_estimable: Any) -> None:
     reason = fitted.covariance.why_untestable(df) if is_estimable else "It involves what is not estimable in this fit."
     _warn(f"There is no Wald test of {subject}. {reason}", BoundaryWarning)
-
-
-def _problems(*bound: Bound) -> tuple[Any, ...]:
-    return tuple(rows.problem for rows in bound)
 
 
 def _has_columns_of(large: Model, small: Model) -> bool:
@@ -185,8 +191,18 @@ def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked:
     # A mixed model lends no scale to the plain ones under it.
     largest = model if largest.fit.random else largest
     test, scale = _choose_test(largest, asked)
-    evident = test != "wald" and not model.fit.random and _has_columns_of(model, inner)
-    found: Any = None if evident else embedding(small.problem, large.problem)
+    parts, inner_parts = (len(one.fit.layout.parts) for one in (model, inner))
+    evident = test != "wald" and not model.fit.random and parts == inner_parts and _has_columns_of(model, inner)
+
+    @cache
+    def inner_problem() -> Problem:
+        if parts == inner_parts:
+            return small.problem
+        # A constant dispersion is the intercept of the large model's formula.
+        problem = replace(small.problem, settings=large.problem.settings)
+        return with_constant_part(problem, small.rows.whole, model.fit.family, inner_parts)
+
+    found: Any = None if evident or parts < inner_parts else embedding(inner_problem(), large.problem)
     if (not evident and found is None) or not has_random_terms_of(large, small):
         raise ValueError(
             f"The models are not nested: model {position} lacks terms of a smaller one. Use compare_models."
@@ -195,12 +211,14 @@ def _test_pair(small: Bound, large: Bound, position: int, largest: Model, asked:
         likelihood_scale(model, "A test of a variance", "Fit both models with cov_type='model'.")
         if asked != "auto" and test != "chi2":
             raise ValueError(f"test={asked!r} is not valid for a variance, whose 0 is a boundary. Leave test='auto'.")
-        return variance_test(small, large)
+        return variance_test(inner_problem(), large)
     working = replace(model.fit.coordinates, parts=(None,) * len(model.fit.layout.parts))
     contrasts: Any = None if evident else linalg.null_space((found[0] / np.linalg.norm(found[0], axis=0)).T).T
     if test != "wald":
-        problems = partial(_problems, small, large)
-        out = _compare(inner.fit, model.fit, problems, test, scale, largest.fitted.covariance.df)
+        fit = inner.fit if parts == inner_parts else fit_anew(inner_problem())[1]
+        out = _compare(
+            fit, model.fit, lambda: (inner_problem(), large.problem), test, scale, largest.fitted.covariance.df
+        )
         if asked == "auto" and model.fit.random:
             covariance = replace(model_covariance(model.fit.by_maximum_likelihood), coordinates=working)
             out["p_value"] = few_groups_p_value(covariance, contrasts, out["statistic"], out["df"])

@@ -1,5 +1,7 @@
 """Likelihood-ratio tests in mixed models: of variances on their boundary, and of coefficients among few groups."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -29,21 +31,22 @@ def has_random_terms_of(large: Bound, small: Bound) -> bool:
     )
 
 
-def variance_test(small: Bound, large: Bound) -> dict[str, float]:
+def variance_test(small: Problem, large: Bound) -> dict[str, float]:
     """Test a model against one that has more random effects, and perhaps more coefficients."""
-    fit, inner = large.model.fit.by_maximum_likelihood, small.model.fit
-    if len(inner.log_strengths) != len(fit.log_strengths):
+    fit = large.model.fit.by_maximum_likelihood
+    if len(small.penalties) != len(fit.log_strengths):
         raise ValueError("To test a random effect, give both models the same s() terms.")
     # Both likelihoods are found in one way, since quadrature and Laplace's approximation differ by more than chance.
-    penalties, n_nodes = [matrix.penalties for matrix in small.model.fitted.matrices], fit.n_nodes * bool(inner.random)
-    problem = Problem.of(fit.family, small.rows, penalties, large.problem.settings, inner.random, n_nodes)
+    n_nodes = fit.n_nodes * bool(small.random)
+    problem = replace(small, family=fit.family, settings=large.problem.settings, n_nodes=n_nodes)
+    problem = replace(problem.on(small.rows), predictor_unit=large.problem.predictor_unit)
     priors, drop = priors_within(problem, large.problem, fit.widest)
     null = search(problem, fit.log_strengths, priors=priors)
     statistic, df = 2 * (fit.peak - null.peak + drop).item(), len(fit.working) - problem.width
     statistic = statistic if statistic > 1e-6 else 0.0
 
     # Each new variance is 0 half the time, and then adds no degree of freedom.
-    count = sum(effect.width for effect in fit.random) - sum(effect.width for effect in inner.random)
+    count = sum(effect.width for effect in fit.random) - sum(effect.width for effect in small.random)
     positive = np.arange(count + 1)
     tails = np.nan_to_num(special.chdtrc(df - count + positive, statistic)) if statistic else np.ones(count + 1)
     return {"df": df, "statistic": statistic, "p_value": special.comb(count, positive) @ tails / 2**count}

@@ -42,6 +42,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     mean: Any = None
     _: KW_ONLY
     family: str = "negbin"
+    dispersion: Any = "1"
     prior: str | None = "auto"
     handle_unknown: str = "error"
     n_knots: int | str = "auto"

@@ -14,6 +14,8 @@ _SECTIONS = {
     "count_family": """family : {"negbin", "poisson", "negbin1", "genpoisson", "compoisson"}, default="negbin"
         The distribution of the counts. Their variance is μ + αμ², μ, μ(1 + α) for the next two, and
         about μ / ν for the COM-Poisson, which alone can scatter less than the Poisson.""",
+    "dispersion": """dispersion : str or list of str, default="1"
+        A formula for the logarithm of the dispersion, in a family that has one.""",
     "zero_link": """zero_link : {"auto", "logit", "probit", "cloglog"}, default="auto"
         The link of the zero part. ``"auto"`` is the logit, but for a hurdle with an ``exposure``.""",
     "prior": """prior : {"auto", "weak", None}, default="auto"
@@ -78,7 +80,9 @@ _SECTIONS = {
         With a single random intercept, just its standard deviation and its modes.""",
     "fit": """dispersion_ : float
         A count's α (0 for the Poisson) or 1 / ν, and otherwise, or under ``cov_type="quasi"``,
-        Pearson's φ.
+        Pearson's φ. NaN if it has a formula.
+    dispersion_intercept_, dispersion_coef_, dispersion_coef_names_
+        The coefficients of such a formula.
     loglik_, aic_, bic_ : float
         The log-likelihood with all its constants, and the criteria. NaN where they have no meaning.
     df_, df_residual_, n_obs_ : float

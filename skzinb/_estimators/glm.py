@@ -25,6 +25,7 @@ class CountGLMRegressor(LikelihoodRegressor):
     truncated : bool, default=False
         Whether y cannot be 0, as with the days of a hospital stay. The mean part is then that of
         the count before truncation, and ``predict`` gives E[Y], which is at least 1.
+    %(dispersion)s
     %(prior)s
     %(handle_unknown)s
     %(splines)s
@@ -69,7 +70,8 @@ class GLMRegressor(LikelihoodRegressor):
         The column of the binomial's denominators. y is then the number of successes.
     variance_components : {"reml", "ml"}, default="reml"
         How a Gaussian model with the identity link estimates the variances of its random effects.
-        All other models use maximum likelihood.
+        All other models, and any with a ``dispersion`` formula, use maximum likelihood.
+    %(dispersion)s
     %(prior)s
     %(handle_unknown)s
     %(splines)s

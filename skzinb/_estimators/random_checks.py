@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from skzinb._core.random_effects import RandomEffect
-from skzinb._families import Family, Scaled
+from skzinb._families import MEAN, Family, Scaled
 from skzinb._families.glm import PowerVariance
 from skzinb._features.expansion import WrittenRandom
 from skzinb._features.formula import read_random_terms
@@ -19,9 +19,8 @@ from skzinb._model.reading import Roles
 _ALIASED = 1e-11
 
 
-def written_random_terms(estimator: Any, family: Family, roles: Roles, table: Table) -> list[list[WrittenRandom]]:
+def written_random_terms(formulas: list[Any], roles: Roles, table: Table) -> list[list[WrittenRandom]]:
     """Return each part's random terms. A zero part that copies the mean part leaves them out."""
-    formulas = [getattr(estimator, part.name) for part in family.parameters if hasattr(estimator, part.name)]
     mean, *others = (read_random_terms(formula, table) for formula in formulas)
     shorthand = [] if roles.random_intercept is None else [WrittenRandom(((),), (roles.random_intercept,))]
     return [[*shorthand, *mean], *others]
@@ -44,7 +43,7 @@ def check_random_terms(terms: tuple[RandomTerm, ...], family: Family, sample: Sa
                 f"The random effect {term.text} needs two or more groups, and {name!r} has one in {sample.n_rows} "
                 "sample(s). Leave it out."
             )
-        if family.is_scaled and count >= max(sample.n, sample.n_rows):
+        if family.is_scaled and term.part == MEAN and count >= max(sample.n, sample.n_rows):
             raise ValueError(
                 f"Each level of {name!r} has one row, so {term.text} cannot be told from y's own scatter. Drop it."
             )
@@ -58,8 +57,8 @@ def check_random_terms(terms: tuple[RandomTerm, ...], family: Family, sample: Sa
 
 
 def random_effect(term: RandomTerm, table: Table, unit: float) -> RandomEffect:
-    """Return a term as the solver has it, in a basis whose columns are orthogonal and of this size."""
-    columns = term.values(table)
+    """Return a term as the solver has it, in a basis of orthogonal columns. The mean part's have this size."""
+    columns, unit = term.values(table), unit if term.part == MEAN else 1.0
     root = np.linalg.qr(columns.T, mode="r") / np.sqrt(table.n_rows)
     left = np.pad(np.abs(root.diagonal()), (0, len(columns) - len(root)))
     if (aliased := ~(left > _ALIASED * np.abs(columns).max(axis=1))).any():

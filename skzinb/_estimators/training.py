@@ -14,12 +14,15 @@ from skzinb._core.options import check_choice, check_whole
 from skzinb._estimators.design_checks import check_variance_options, has_survey_design, warn_of_sampling_weights
 from skzinb._estimators.random_checks import check_random_terms, mixed_family, random_effect, written_random_terms
 from skzinb._estimators.sources import Source
-from skzinb._families import Family
+from skzinb._families import Family, Heteroscedastic
+from skzinb._families.glm import PowerVariance
 from skzinb._features.expansion import WrittenRandom
+from skzinb._features.formula import read_random_terms, read_terms
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.random_terms import learn_random_terms
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
+from skzinb._features.table import Table
 from skzinb._model.covariance import Covariance, model_covariance
 from skzinb._model.fingerprint import fingerprint
 from skzinb._model.fitted import FittedModel
@@ -31,14 +34,30 @@ from skzinb._report.sandwich import sandwich_covariance
 from skzinb._solver import Fit, Problem, Settings, nodes_for, predictor_unit
 
 
-def _settings(estimator: Any, family: Family) -> Settings:
+def _has_dispersion_formula(estimator: Any, table: Table) -> bool:
+    if (formula := estimator.dispersion) is None or (isinstance(formula, str) and formula == "1"):
+        return False
+    return bool(read_random_terms(formula, table)) or read_terms(formula, table, table.names) != ((),)
+
+
+def _with_dispersion_part(family: Family) -> Family:
+    """Return the family that has the dispersion as a parameter."""
+    if isinstance(family, PowerVariance):
+        return Heteroscedastic(family)
+    if len(family.parameters) == family.dispersion_place:
+        other = "betabinomial" if family.support.bounded else "negbin"
+        raise ValueError(f"This model ({family.title}) has no dispersion to give a formula. Use family={other!r}.")
+    return family
+
+
+def _settings(estimator: Any, family: Family, *, has_dispersion_part: bool) -> Settings:
     prior, n_starts = estimator.prior, getattr(estimator, "n_starts", "auto")
     check_choice("prior", prior, ("auto", "weak", None))
-    # Only counts and proportions on a log-like scale can need a prior.
-    if not (family.link.unit_free and family.support.discrete):
+    # Otherwise only a response with zeros, on a log-like scale, can need a prior.
+    if not (has_dispersion_part or (family.link.unit_free and family.support.has_zeros)):
         if prior == "weak":
             raise ValueError(
-                f"prior='weak' is for counts, and for the binomial with a logit, probit, cloglog or log link; this "
+                f"prior='weak' is for a response with zeros, under a logit, probit, cloglog or log link; this "
                 f"model ({family.title}) has none. Leave prior='auto'."
             )
         prior = None
@@ -49,14 +68,14 @@ def _settings(estimator: Any, family: Family) -> Settings:
 
 
 def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random: list[list[WrittenRandom]]) -> Reader:
-    """Learn levels and knots for each of the family's parameters that the estimator has a formula for."""
+    """Learn levels and knots for each part. ``random`` has each one's random terms."""
     options = SplineOptions(estimator.n_knots, estimator.degree, estimator.knots)
     options.check()
     taken = {*vars(roles).values(), *(name for terms in random for term in terms for name in term.grouping)}
     free = [name for name in sample.table.names if name not in taken]
     unknown = estimator.handle_unknown
     learn = partial(ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=unknown)
-    parts = [parameter for parameter in family.parameters if hasattr(estimator, parameter.name)]
+    parts = family.parameters[: len(random)]
     matrices = [learn(estimator.mean)]
     for formula in (getattr(estimator, part.name) for part in parts[1:]):
         matrices.append(matrices[0].without_offsets() if formula is None else learn(formula))
@@ -95,10 +114,14 @@ class Training:
     @classmethod
     def of(cls, estimator: Any, source: Source) -> Training:
         family, roles = source.family, source.roles
-        if is_mixed := any(random := written_random_terms(estimator, family, roles, source.table)):
+        if has_dispersion_part := _has_dispersion_formula(estimator, source.table):
+            family = _with_dispersion_part(family)
+        parts = family.parameters[: family.dispersion_place + has_dispersion_part]
+        formulas = [getattr(estimator, part.name) for part in parts]
+        if is_mixed := any(random := written_random_terms(formulas, roles, source.table)):
             source.require_memory("A random effect")
             family = mixed_family(family)
-        settings = _settings(estimator, family)
+        settings = _settings(estimator, family, has_dispersion_part=has_dispersion_part)
         check_variance_options(estimator, family, roles, is_mixed=is_mixed)
         warn_of_sampling_weights(estimator, source)
         if roles.exposure is not None and not family.link.is_multiplicative:

@@ -44,6 +44,7 @@ class ZINBMarginalRegressor(_Mixture):
     %(zero)s
     %(count_family)s
     %(zero_link)s
+    %(dispersion)s
     %(prior)s
     %(handle_unknown)s
     %(splines)s
@@ -87,6 +88,7 @@ class ZeroInflatedRegressor(_Mixture):
     %(zero)s
     %(count_family)s
     %(zero_link)s
+    %(dispersion)s
     %(prior)s
     %(handle_unknown)s
     %(splines)s
@@ -122,6 +124,7 @@ class HurdleRegressor(LikelihoodRegressor):
     %(zero)s
     %(count_family)s
     %(zero_link)s
+    %(dispersion)s
     %(prior)s
     %(handle_unknown)s
     %(splines)s

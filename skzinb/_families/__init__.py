@@ -8,7 +8,7 @@ from skzinb._families.count import Count, Poisson
 from skzinb._families.hurdle import Hurdle
 from skzinb._families.negative_binomial import NegativeBinomial
 from skzinb._families.parameters import MEAN, ZERO, Layout, Parameter
-from skzinb._families.scaled import Scaled
+from skzinb._families.scaled import Heteroscedastic, Scaled
 from skzinb._families.truncated import Truncated
 from skzinb._families.zero_inflated import ZeroInflated
 

@@ -87,6 +87,31 @@ class Family(ABC):
         """
         return None
 
+    def row_derivatives(self, y: Array, eta: Predictors, trials: Array | None, n_parts: int) -> Derivatives:
+        """Return ``derivatives``, with the ``dispersion_terms`` too if their predictor is one of the parts."""
+        rows, last = self.derivatives(y, eta, trials), len(eta) - 1
+        if not self.dispersion_place == last < n_parts:
+            return rows
+        y, dispersion, _ = np.broadcast_arrays(y, eta[last], rows.value)
+        if (terms := self.dispersion_terms(y[nonzero := y != 0], dispersion[nonzero])) is not None:
+            for total, term in zip((rows.value, rows.score[last], rows.information[last, last]), terms, strict=True):
+                total[nonzero] += term
+        return rows
+
+    def omitted_terms(self, y: Array, eta: Predictors, trials: Array | None, n_parts: int) -> Array:
+        """Return what the value of ``row_derivatives`` lacks of the log-likelihood."""
+        terms = None if n_parts == len(eta) else self.dispersion_terms(y, eta[-1])
+        return self.constant(y, trials) + (0 if terms is None else terms[0])
+
+    @property
+    def has_zero_part(self) -> bool:
+        return any(parameter.name == "zero" for parameter in self.parameters)
+
+    @property
+    def dispersion_place(self) -> int:
+        """The place of any dispersion among the parameters. The mean and any zero part come before it."""
+        return 1 + self.has_zero_part
+
     @property
     def title(self) -> str:
         return self.label[0].upper() + self.label[1:]
@@ -133,10 +158,6 @@ class Family(ABC):
         """Whether its scale is a parameter."""
         return self.without_scale() is not self
 
-    def dispersion(self, natural: float) -> float:
-        """Return ``dispersion_``, given the natural value of that parameter."""
-        return natural
-
     def dispersion_pair(self) -> tuple[Family, Family]:
         """Return the family's forms without and with overdispersion."""
         raise NotImplementedError
@@ -148,10 +169,10 @@ class Family(ABC):
     def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
         """Return the working residuals and weights that lead to a start for the mean part."""
         slope = self.link.jet(eta)[1] * (1 if trials is None else trials)
-        others = [parameter.link.forward(np.full(1, parameter.start)) for parameter in self.parameters[1:]]
+        others = [parameter.predictor(np.full(1, parameter.start)) for parameter in self.parameters[1:]]
         return (y - mean) / slope, slope**2 / self.variance([eta, *others], mean, trials)
 
-    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+    def dispersion_moments(self, y: Array, mean: Array, trials: Array | None) -> list[Array]:
         """Return, row by row, any terms whose sums ``starting_dispersion`` needs."""
         return []
 
@@ -193,8 +214,7 @@ class Family(ABC):
         """Return the expectation of the information, at least among the mean and any zero part."""
 
         def loglik(y: Array) -> Array:
-            terms = self.dispersion_terms(y, eta[-1])
-            return self.derivatives(y, eta, trials).value + self.constant(y, trials) + (terms[0] if terms else 0)
+            return self.derivatives(y, eta, trials).value + self.omitted_terms(y, eta, trials, 1)
 
         out: Cells = {}
         for y, weight in self.information_nodes(self.distribution(eta, trials=trials), loglik):

@@ -6,7 +6,7 @@ derivatives are moments of Y and of R, the part of that Poisson's log-probabilit
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,14 @@ from skzinb._families.count_distribution import CountDistribution
 from skzinb._families.count_kernel import poisson_value, saturated_poisson
 from skzinb._families.discrete import quietly
 from skzinb._families.links import LOG_MEAN_LIMIT
-from skzinb._families.parameters import Parameter
+from skzinb._families.parameters import DISPERSION
 from skzinb._families.series import REACH, Summed, series
 
-_NU = Parameter(
-    "dispersion",
+_NU = replace(
+    DISPERSION,
     symbol="nu",
+    quantity="1 / nu",
+    exponent=-1,
     start=1.0,
     poisson=1.0,
     boundary="The counts scatter more than a COM-Poisson can (nu = 0, the geometric). Use family='negbin'.",
@@ -135,7 +137,7 @@ class _Distribution(Summed):
 
 @quietly
 def _solve(eta: Predictors) -> tuple[_Distribution, _Moments]:
-    both = np.broadcast_arrays(np.clip(eta[0], -LOG_MEAN_LIMIT, _LARGEST_LOG_MEAN), eta[1].clip(min=_LOG_OF_0))
+    both = np.broadcast_arrays(np.clip(eta[0], -LOG_MEAN_LIMIT, _LARGEST_LOG_MEAN), np.maximum(-eta[1], _LOG_OF_0))
     # Rows of the same categories share their sums.
     distinct, index = np.unique(both[0] + 1j * both[1], return_inverse=True)
     all_mu, all_nu = np.exp([distinct.real, distinct.imag])
@@ -155,18 +157,18 @@ def _solve(eta: Predictors) -> tuple[_Distribution, _Moments]:
 
 
 class ComPoisson(ExponentialCount):
-    """Its predictors are log μ and log ν. The variance is about μ / ν."""
+    """Its predictors are log μ and log(1 / ν). The variance is about μ / ν."""
 
     name, label, parameters = "compoisson", "COM-Poisson", (LOG_MEAN, _NU)
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         counts, moments = _solve(eta)
         mu, nu, gap, ratio = counts.mu, counts.nu, y - counts.mu, counts.mu / counts.variance
-        score = [ratio * gap, nu * (_poisson(y, mu) - moments.level - moments.slope * gap)]
+        score = [ratio * gap, nu * (moments.level + moments.slope * gap - _poisson(y, mu))]
         information = {
             (0, 0): ratio * mu + score[0] * (ratio * moments.skew - 1),
-            (0, 1): score[0] * nu * moments.bend,
-            (1, 1): nu**2 * (moments.scatter + gap * moments.drift) - score[1],
+            (0, 1): -score[0] * nu * moments.bend,
+            (1, 1): nu**2 * (moments.scatter + gap * moments.drift) + score[1],
         }
         value = counts.loglik(y) - saturated_poisson(y) + y * np.minimum(eta[0] + LOG_MEAN_LIMIT, 0)
         return Derivatives(value, score, information)
@@ -177,10 +179,7 @@ class ComPoisson(ExponentialCount):
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
         return CountDistribution.of(_solve(eta)[0], None)
 
-    def dispersion(self, natural: float) -> float:
-        return 1 / natural if natural else np.inf
-
-    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+    def dispersion_moments(self, y: Array, mean: Array, trials: Array | None) -> list[Array]:
         return [(y - mean) ** 2 / (1 + mean), mean / (1 + mean)]
 
     def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:

@@ -56,7 +56,7 @@ class LinearVarianceCount(Count):
     def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
         return mean * (1 + np.exp(eta[1]))
 
-    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+    def dispersion_moments(self, y: Array, mean: Array, trials: Array | None) -> list[Array]:
         return [((y - mean) ** 2 - y) / (1 + mean), mean / (1 + mean)]
 
     def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:

@@ -62,7 +62,7 @@ def _adapted_rule(centre: Array, width: Array) -> Rule:
 
 def averaged_zero_part(family: Family, eta: list[Array], spreads: dict[int, Array]) -> list[Array]:
     """Return the predictors with the zero part that gives the average probability over its effects."""
-    if ZERO not in spreads:
+    if not (family.has_zero_part and ZERO in spreads):
         return eta
     link, (nodes, log_weights) = family.parameters[ZERO].link, _hermite(_MOMENT_NODES)
     shares = (link.inverse(eta[ZERO] + node * spreads[ZERO]) for node in nodes)
@@ -111,8 +111,18 @@ class MixedDistribution(Discrete):
         """Whether the mean part is the overall mean, so that more zeros make the other counts larger."""
         return any(part.latent for part in self.family.parameters) and not self.family.mean_shift(np.zeros(1)).any()
 
+    def _other_parts(self, k: Array | None) -> Iterator[tuple[list[Array], Any]]:
+        """Yield the predictors at each node of the effects outside the mean part, with its log weight."""
+        place = self.family.dispersion_place
+        for eta, log_weight in self._zero_parts(k):
+            if place not in self.spreads:
+                yield eta, log_weight
+                continue
+            for node, own in zip(*_hermite(_FEW_NODES), strict=True):
+                yield self._moved(eta, place, node * self.spreads[place]), log_weight + own
+
     def _zero_parts(self, k: Array | None) -> Iterator[tuple[list[Array], Any]]:
-        """Yield the predictors at each node of the zero part's effect, with its log weight. None asks for a moment."""
+        """Yield those of the zero part's effect alone. A ``k`` of None asks for a moment."""
         if ZERO not in self.spreads or not self._zero_part_moves_counts:
             yield averaged_zero_part(self.family, self.eta, self.spreads), 0.0
             return
@@ -128,7 +138,7 @@ class MixedDistribution(Discrete):
         """Yield the predictors at several nodes, along a first axis, with their log weights."""
         shape, spread = np.broadcast_shapes(() if k is None else k.shape, self.eta[MEAN].shape), self.spreads.get(MEAN)
         at_once = max(thresholds.CACHE_CELLS // max(prod(shape), 1), 1)
-        for eta, log_weight in self._zero_parts(k):
+        for eta, log_weight in self._other_parts(k):
             if spread is None or k is None or self.n_nodes:
                 nodes, log_weights = _fixed_rule(1 if spread is None else self.n_nodes or _MOMENT_NODES, len(shape))
             else:

@@ -35,7 +35,7 @@ class NegativeBinomial(ExponentialCount):
     def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
         return mean * (1 + np.exp(eta[1]) * mean)
 
-    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
+    def dispersion_moments(self, y: Array, mean: Array, trials: Array | None) -> list[Array]:
         weights = (mean / (1 + mean)) ** 2
         return [((y / mean - 1) ** 2 - y / mean**2) * weights, weights]
 

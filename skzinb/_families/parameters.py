@@ -9,7 +9,7 @@ from skzinb._core import Array, cached_property
 from skzinb._core.random_effects import RandomEffect, runs
 from skzinb._families.links import LINKS, Jet, Link
 
-# The mean is every family's first parameter, and the zero part, where there is one, its second.
+# The mean is every family's first parameter. Any zero part is its second, and any dispersion comes next.
 MEAN, ZERO = 0, 1
 _LARGEST_ROOT, _SMALLEST_DISPERSION = 50.0, 1e-50
 
@@ -35,7 +35,7 @@ class Coordinate:
         return np.abs(natural)
 
     def predictor(self, working: Array) -> Jet:
-        """Return the likelihood's argument and its first two derivatives."""
+        """Return the value on the scale of the link, and its first two derivatives."""
         return working, np.ones(working.shape), np.zeros(working.shape)
 
 
@@ -97,13 +97,28 @@ class Parameter:
     # The multiple of a log exposure that its predictor gets.
     exposure: int = 0
     coordinate: Coordinate = SinhSquared()  # noqa: RUF009
+    # The power of a constant's natural value that is the dispersion, whose logarithm the likelihood takes.
+    exponent: int = 1
+
+    def predictor(self, natural: Any) -> Array:
+        """Return the likelihood's argument at a natural value."""
+        return self.exponent * self.link.forward(natural)
+
+    def jet(self, working: Array) -> Jet:
+        """Return that argument at a constant's working value, with its first two derivatives."""
+        value, slope, curvature = self.coordinate.predictor(working)
+        return self.exponent * value, self.exponent * slope, self.exponent * curvature
+
+
+DISPERSION = Parameter("dispersion", symbol="phi", quantity="phi", ratio="dispersion ratio")
 
 
 def count_dispersion(symbol: str) -> Parameter:
     """Return the dispersion of a count family that is the Poisson where it is 0."""
-    return Parameter(
-        "dispersion",
+    return replace(
+        DISPERSION,
         symbol=symbol,
+        quantity=symbol,
         boundary=f"There is no overdispersion ({symbol} = 0): family='poisson' gives the same fit.",
         undetermined=f"The data do not determine {symbol}. Try family='poisson' or a simpler model.",
     )
@@ -146,6 +161,15 @@ class Layout:
         """The slice of each part."""
         return tuple(self[part.name] for part in self.parts)
 
+    def span(self, place: int) -> slice:
+        """Return the slice of one of the family's parameters, whether it is a part or a constant."""
+        return self[self.parameters[place].name]
+
+    @cached_property
+    def has_dispersion_part(self) -> bool:
+        """Whether the dispersion has a formula."""
+        return self.parts[-1].name == "dispersion"
+
     @cached_property
     def constants(self) -> dict[int, Parameter]:
         """The constants by their position."""
@@ -187,6 +211,10 @@ class Layout:
         """The slice of all the constants."""
         return slice(self.n_coefficients, self.width)
 
+    @property
+    def is_constant(self) -> Array:
+        return np.arange(self.width) >= self.n_coefficients
+
     @cached_property
     def inflation(self) -> slice | None:
         """The slice of the part that is the probability of a latent class, if there is one."""
@@ -217,4 +245,4 @@ class Layout:
 
     def constant_predictors(self, natural: Array) -> list[Array]:
         """Return the predictor of each of the family's constants as a column, given the natural parameters."""
-        return [parameter.link.forward(natural[..., at, None]) for at, parameter in self._family_constants]
+        return [parameter.predictor(natural[..., at, None]) for at, parameter in self._family_constants]

@@ -13,16 +13,20 @@ class Support:
     discrete: bool
     # The limit of a mean from below.
     lowest: float
+    # Whether a y of exactly 0 has a probability.
+    has_zeros: bool
     # Whether the trials limit y from above.
     bounded: bool = False
     # What to do about fractions.
     cure: str = ""
 
 
-COUNTS = Support(True, 0.0, cure="For rates, pass the counts as y and name the denominator with exposure=.")
-SUCCESSES = Support(True, 0.0, True, "For proportions, pass the successes as y and name the denominator with trials=.")
-POSITIVE = Support(False, 0.0)
-REAL = Support(False, -np.inf)
+COUNTS = Support(True, 0.0, True, cure="For rates, pass the counts as y and name the denominator with exposure=.")
+SUCCESSES = Support(
+    True, 0.0, True, True, "For proportions, pass the successes as y and name the denominator with trials=."
+)
+POSITIVE = Support(False, 0.0, False)
+REAL = Support(False, -np.inf, False)
 
 
 @dataclass(frozen=True)

@@ -38,17 +38,14 @@ class Wrapper(Family):
     def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
         return self.base.scoring_step(y, eta, mean, trials)
 
-    def dispersion_moments(self, y: Array, mean: Array) -> list[Array]:
-        return self.base.dispersion_moments(y, mean)
+    def dispersion_moments(self, y: Array, mean: Array, trials: Array | None) -> list[Array]:
+        return self.base.dispersion_moments(y, mean, trials)
 
     def starting_dispersion(self, moments: Array, mean_response: Array) -> Any:
         return self.base.starting_dispersion(moments, mean_response)
 
     def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
         return self.base.information_nodes(distribution, loglik)
-
-    def dispersion(self, natural: float) -> float:
-        return self.base.dispersion(natural)
 
     def dispersion_pair(self) -> tuple[Family, Family]:
         without, with_it = self.base.dispersion_pair()

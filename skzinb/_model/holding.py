@@ -51,7 +51,8 @@ def held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array],
         if fit.aliased.size:
             doubtful |= fit.undetermined_rows(k, design, fit.aliased)
         is_limited = k == MEAN and np.isfinite(valid_predictors(fit)).any()
-        if fit.family.link.is_multiplicative and fit.statistics is not None and not is_limited:
+        is_logarithm = fit.family.link.is_multiplicative or part.name == "dispersion"
+        if is_logarithm and fit.statistics is not None and not is_limited:
             lows, highs = fit.statistics.ranges[..., k, :].reshape(-1, 2).T
             # However small π is, the count part still allows a zero.
             lows = np.where(part.latent, -np.inf, lows)
@@ -61,7 +62,8 @@ def held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array],
             eta += block.offsets[k]
         if is_limited:
             doubtful |= _keep_valid(fit, design, eta)
-        if fit.at_limit.any():
+        # At either end of a dispersion's range the mean is still known.
+        if fit.at_limit.any() and part.name != "dispersion":
             diverges = fit.undetermined_rows(k, design, fit.diverging)
             if part.name == "zero":
                 logit = fit.family.zero_logit(eta[0])
@@ -135,8 +137,9 @@ def _hold(fit: Fit, member: int, part: int, design: Design, eta: Array, low: flo
     rows, values = design.take(outside), eta[outside]
     uncertain = _predictor_errors(fit, member, part, rows) > _UNDETERMINED
     diverges = fit.undetermined_rows(part, rows, fit.diverging) if fit.diverging.size else False
-    # A mean that diverges downwards, or a probability either way, is the limit that was fitted.
-    held[outside] = np.where(diverges, (values > high) & (part == MEAN) & np.isfinite(high), uncertain)
+    # What diverges downwards, or a probability either way, is the limit that was fitted.
+    has_no_top = fit.layout.parts[part].name != "zero"
+    held[outside] = np.where(diverges, (values > high) & has_no_top & np.isfinite(high), uncertain)
     if part == MEAN and fit.family.support is COUNTS and np.isfinite(low):
         # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
         values = np.maximum(values, min(low, 0) - 25)

@@ -69,7 +69,8 @@ class Prediction:
     def mean(self) -> Array:
         """Return E[Y]."""
         family, eta, unknown = self.fit.family, self.predictors, self._spreads
-        if MEAN in unknown and not (family.is_normal or (family.is_proportional and not family.support.bounded)):
+        has_closed_form = family.is_normal or (family.is_proportional and not family.support.bounded)
+        if not has_closed_form and (MEAN in unknown or family.dispersion_place in unknown):
             mean = self._mixed(unknown).mean()
         else:
             eta = averaged_zero_part(family, eta, unknown)
@@ -127,10 +128,9 @@ class Prediction:
         """Return the derivatives of a row-wise quantity in each linear predictor and then each constant."""
         out = []
         for k, eta in enumerate(self.eta):
-            step: Any = 1e-5 * (
-                1 if self.fit.family.link.unit_free else np.abs(eta) + 1e-3 * np.abs(eta).mean() + 1e-100
-            )
-            if valid_predictors(self.fit)[0] == 0 and self.fit.family.link.name != "identity":
+            link = self.fit.layout.parts[k].link
+            step: Any = 1e-5 * (1 if link.unit_free else np.abs(eta) + 1e-3 * np.abs(eta).mean() + 1e-100)
+            if k == MEAN and valid_predictors(self.fit)[0] == 0 and link.name != "identity":
                 step = 1e-5 * eta
             up, down = (replace(self, eta=[*self.eta[:k], eta + sign * step, *self.eta[k + 1 :]]) for sign in (1, -1))
             out.append((quantity(up) - quantity(down)) / (2 * step))
@@ -166,7 +166,7 @@ class Prediction:
         """Return the standard error of E[Y] and its limits, which are symmetric on the link's scale."""
         link, size, mean = self.fit.family.link, self.block.filled(self.block.trials), self.mean()
         (errors, df), least = self.errors(covariance, Prediction.mean), self.fit.family.least_count
-        is_own_link = not (self.is_new.any() or len(self.eta) > 1 or least)
+        is_own_link = not (self.is_new.any() or self.fit.family.has_zero_part or least)
         centre = self.eta[MEAN] if is_own_link else link.forward((mean - least) / size)
         reach = critical_value(df, level) * np.where(errors == 0, 0, errors / np.abs(link.jet(centre)[1] * size))
         low, high = least + size * mean_limits(self.fit, centre + reach * np.array([[-1], [1]]))

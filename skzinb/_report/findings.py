@@ -53,6 +53,11 @@ def boundary_findings(model: FittedModel) -> list[str]:
             )
         if part.latent and fit.has_no_inflation:
             out.append(part.boundary)
+        elif diverging[span].any() and part.name == "dispersion":
+            out.append(
+                f"The data do not determine {_terms(matrix, diverging[span])} in the dispersion part: {part.quantity} "
+                "goes to 0 or to infinity in some rows. Simplify that formula, or leave prior='auto'."
+            )
         elif diverging[span].any():
             out.append(
                 f"Separation{where}: {_terms(matrix, diverging[span])} cannot be estimated, because the likelihood "
@@ -103,8 +108,12 @@ def stabilisation_note(fit: Fit) -> list[str]:
     """Return the line that says what any prior did."""
     if not fit.priors:
         return []
-    each = (f"{fit.layout.parts[prior.part].name} part (sd {prior.sd.item():.2g})" for prior in fit.priors)
-    parts = " and the ".join(each)
+    parts = " and the ".join(
+        f"{fit.layout.parts[prior.part].name} part (sd {prior.sd.item():.2g})"
+        if prior.part < len(fit.layout.parts)
+        else "dispersion"
+        for prior in fit.priors
+    )
     reason = "prior='weak' asks for one" if fit.settings.prior == "weak" else "the data alone do not determine the fit"
     return [f"Stabilized by a weak prior on the {parts}, because {reason}; prior=None gives maximum likelihood."]
 
@@ -112,7 +121,7 @@ def stabilisation_note(fit: Fit) -> list[str]:
 def _limit_description(fit: Fit, part: int) -> str:
     low, high = fit.at_limit[part]
     if fit.layout.parts[part].name != "zero":
-        if len(fit.layout.parts) > 1 or not low + high:
+        if fit.family.has_zero_part or not low + high:
             return ""
         kind = f", all of them {'ones' if fit.family.least_count else 'zeros'}" * (fit.family.support is COUNTS)
         return f" and fit {_rows(low + high)} exactly{kind}"

@@ -1,6 +1,6 @@
 """The summary of one model, and several side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import compress, groupby
 from math import isnan
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from skzinb._core import Array, cached_property
 from skzinb._core.options import public
@@ -17,8 +18,12 @@ from skzinb._report.formats import Page, Report, Section, number, p_value
 
 _NUMBER_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "ci_low", "ci_high")
 _SIDES = np.array([[-1], [1]])
+# The constants that have two ends, by the start of their names.
+_RANGES = {"cor": (-1.0, 1.0), "power": (1.0, 2.0)}
 # Beyond these degrees of freedom, t is as good as normal.
 _MANY_DF = 1000
+# The heading of the constants.
+_CONSTANTS = "Dispersion"
 _STATISTIC_LABELS = {
     "n": "Observations",
     "n_groups": "Groups",
@@ -49,20 +54,20 @@ def coefficient_table(
     df: Any,
     level: float,
     exponentiate: bool,
+    is_constant: Array,
 ) -> pd.DataFrame:
-    """Return the tidy table. A dispersion has no test, and its interval is on the log scale, or Fisher's z."""
+    """Return the tidy table. A constant has no test, and its interval is on the log scale, or a logit's."""
     statistics, reach = estimates / errors, critical_value(df, level) * errors * _SIDES
     columns = np.array([estimates, errors, statistics, p_values(df, statistics), *(estimates + reach)])
     if exponentiate:
         columns[[0, 4, 5]] = np.exp(columns[[0, 4, 5]])
         columns[1] *= columns[0]
-    if "dispersion" in parts:
-        no_test = np.full((2, len(parts)), np.nan)
-        is_correlation = [term.startswith("cor(") for term in terms]
-        fisher = np.arctanh(estimates) + reach / (1 - estimates**2)
-        limits = np.where(is_correlation, np.tanh(fisher), estimates * np.exp(reach / estimates))
-        dispersions = np.array([estimates, errors, *no_test, *limits])
-        np.copyto(columns, dispersions, where=np.array([part == "dispersion" for part in parts]))
+    if is_constant.any():
+        low, high = np.transpose([_RANGES.get(term.partition("(")[0], (np.nan, np.nan)) for term in terms])
+        share = (estimates - low) / (high - low)
+        logits = special.logit(share) + reach / (high - low) / (share * (1 - share))
+        limits = np.where(low < high, low + (high - low) * special.expit(logits), estimates * np.exp(reach / estimates))
+        np.copyto(columns, [estimates, errors, *np.full((2, len(parts)), np.nan), *limits], where=is_constant)
     return pd.DataFrame({"part": parts, "term": terms} | dict(zip(_NUMBER_COLUMNS, columns, strict=True)))
 
 
@@ -104,6 +109,8 @@ class Summary(Report):
     estimate_names: dict[str, str]
     # Which rows of the table are basis coefficients, which mean nothing one at a time.
     in_curve: Array
+    # The rows after these are constants, such as a dispersion without a formula.
+    n_coefficients: int
     reference_df: Array | None = None
     random_sds: pd.DataFrame | None = None
     random_correlations: pd.DataFrame | None = None
@@ -125,10 +132,10 @@ class Summary(Report):
 
     def _page(self) -> Page:
         sections, percent = [], f"{100 * self.level:g}%"
-        # pandas' groupby and itertuples would take several times as long as the rest.
         dfs = [] if self.reference_df is None else self.reference_df[~self.in_curve].tolist()
-        for part, rows in groupby(compress(self.table.to_numpy().tolist(), ~self.in_curve), itemgetter(0)):
-            header = [_heading(part), self.estimate_names.get(part, "estimate"), "std. error", self.statistic_name, "p"]
+        for heading, rows in groupby(_shown_rows(self), itemgetter(0)):
+            name = self.estimate_names.get(heading.lower().removesuffix(" part"), "estimate")
+            header = [heading, "estimate" if heading == _CONSTANTS else name, "std. error", self.statistic_name, "p"]
             cells = [
                 [
                     term,
@@ -142,7 +149,7 @@ class Summary(Report):
                 for _, term, estimate, error, statistic, p, low, high, *_ in rows
             ]
             lines = [[*header, f"{percent} low", f"{percent} high"], *cells]
-            if part == "dispersion":
+            if heading == _CONSTANTS:
                 lines = [line[:3] + line[5:] for line in lines]
             elif dfs:
                 column = ["df", *(_degrees_of_freedom(dfs.pop(0)) for _ in cells)]
@@ -177,7 +184,14 @@ def _extreme_groups(effects: pd.DataFrame) -> Section:
 
 
 def _heading(part: str) -> str:
-    return "Dispersion" if part == "dispersion" else f"{part.capitalize()} part"
+    return f"{part.capitalize()} part"
+
+
+def _shown_rows(summary: Summary) -> Iterator[list[Any]]:
+    """Yield the rows that are printed, each with its heading in place of its part."""
+    # pandas' groupby and itertuples would take several times as long as the rest.
+    for at, (part, *rest) in compress(enumerate(summary.table.to_numpy().tolist()), ~summary.in_curve):
+        yield [_heading(part) if at < summary.n_coefficients else _CONSTANTS, *rest]
 
 
 @public
@@ -194,20 +208,21 @@ class SideBySide(Report):
         return pd.concat(tables, names=["model"]).reset_index(level=0).reset_index(drop=True)
 
     def _page(self) -> Page:
-        cells: dict[str, dict[str, dict[str, str]]] = {"mean": {}, "zero": {}, "dispersion": {}, "fit": {}}
+        headings = *map(_heading, ("mean", "zero", "dispersion")), _CONSTANTS, "Fit"
+        cells: dict[str, dict[str, dict[str, str]]] = {heading: {} for heading in headings}
         for name, summary in self.summaries.items():
-            for row in summary.shown.itertuples():
-                interval = "" if np.isnan(row.ci_low) else f" ({number(row.ci_low, 3)}, {number(row.ci_high, 3)})"
-                cells[row.part].setdefault(row.term, {})[name] = (number(row.estimate, 3) or "not estimable") + interval
-            for row in summary.curves.itertuples():
-                cells[row.part].setdefault(row.term, {})[name] = f"df {_figure('df', row.df)}, p {p_value(row.p_value)}"
+            for heading, term, estimate, _, _, _, low, high in _shown_rows(summary):
+                interval = "" if isnan(low) else f" ({number(low, 3)}, {number(high, 3)})"
+                cells[heading].setdefault(term, {})[name] = (number(estimate, 3) or "not estimable") + interval
+            for part, term, df, _, p in summary.curve_tests:
+                cells[_heading(part)].setdefault(term, {})[name] = f"df {_figure('df', df)}, p {p_value(p)}"
             for key in ("n", "loglik", "aic", "bic"):
                 if not np.isnan(value := summary.statistics[key]):
-                    cells["fit"].setdefault(_STATISTIC_LABELS[key], {})[name] = _figure(key, value)
+                    cells["Fit"].setdefault(_STATISTIC_LABELS[key], {})[name] = _figure(key, value)
         rows = []
-        for part, terms in cells.items():
+        for heading, terms in cells.items():
             if terms:
-                rows.append(["Fit" if part == "fit" else _heading(part), *[""] * len(self.summaries)])
+                rows.append([heading, *[""] * len(self.summaries)])
                 for term, by_model in terms.items():
                     rows.append([f"  {term}", *(by_model.get(name, "") for name in self.summaries)])
         notes = [

@@ -22,8 +22,8 @@ _NOTABLE_DISPERSION, _NOTABLE_P_VALUE = 1.2, 1e-3
 
 def parameter_table(model: FittedModel, level: float, exponentiate: bool) -> pd.DataFrame:
     """Return the tidy table of a model's parameters."""
-    df = model.covariance.reference_df()
-    return coefficient_table(*model.labels, model.estimates, model.std_errors, df, level, exponentiate)
+    df, is_constant = model.covariance.reference_df(), model.fit.layout.is_constant
+    return coefficient_table(*model.labels, model.estimates, model.std_errors, df, level, exponentiate, is_constant)
 
 
 @singledispatch
@@ -41,7 +41,10 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         for piece in pieces or [columns]:
             name = term.name if len(pieces) < 2 else model.labels[1][piece.start].replace("[1]:", ":", 1)
             curves.append((part, name, *model.term_test(piece)))
-    notes = [*fit.family.explanation(), f"Standard errors: {covariance.description}."]
+    notes = fit.family.explanation()
+    if fit.layout.has_dispersion_part:
+        notes.append(f"The dispersion part is log({fit.layout.parts[-1].quantity}).")
+    notes.append(f"Standard errors: {covariance.description}.")
     if curves:
         notes.append("Each curve is tested against a flat one; curve() gives its values.")
     if fit.unrestricted is not None:
@@ -56,6 +59,7 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         statistic_name="t" if covariance.uses_t else "z",
         estimate_names={part: ratio or "exp(estimate)" for part, ratio in ratios.items()} if exponentiate else {},
         in_curve=in_curve,
+        n_coefficients=fit.layout.n_coefficients,
     )
     if not fit.random:
         return summary
@@ -161,7 +165,9 @@ def _summarise_varying(model: VaryingModel, level: float, exponentiate: bool) ->
         )
     return Summary(
         title=model.title,
-        table=coefficient_table(parts, names, estimates, errors, covariance.df, level, False),
+        table=coefficient_table(
+            parts, names, estimates, errors, covariance.df, level, False, np.equal(parts, "dispersion")
+        ),
         curve_tests=curves,
         statistics=_statistics(model),
         notes=notes + covariance.gaps,
@@ -169,4 +175,5 @@ def _summarise_varying(model: VaryingModel, level: float, exponentiate: bool) ->
         statistic_name="z" if np.isinf(covariance.df) else "t",
         estimate_names={},
         in_curve=np.zeros(len(names), bool),
+        n_coefficients=len(linear),
     )

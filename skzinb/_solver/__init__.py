@@ -14,7 +14,6 @@ Each part imports only from those before it, and ``fitting`` runs them in order:
 
 from skzinb._solver.likelihood.given import effect_draws, integrated_loglik
 from skzinb._solver.likelihood.rows import Block, LocalRows, Rows, add
-from skzinb._solver.maximum.mixture_starts import without_zero_part
 from skzinb._solver.optimiser.newton import MAX_ITER
 from skzinb._solver.problem.conditioning import kept_columns
 from skzinb._solver.problem.prior import Prior, log_priors
@@ -24,7 +23,13 @@ from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertai
 from skzinb._solver.record.fit import Fit
 from skzinb._solver.record.recording import needs_no_examination, record_stack, with_statistics
 from skzinb._solver.record.scores import RowScores, expected_bread, leverages
-from skzinb._solver.refitting.nesting import embedding, priors_within, score_statistic, without_columns
+from skzinb._solver.refitting.nesting import (
+    embedding,
+    priors_within,
+    score_statistic,
+    with_constant_part,
+    without_columns,
+)
 from skzinb._solver.refitting.profile import profile_limits
 from skzinb._solver.refitting.refit import constrained, fit_anew, refit, restack, search
 from skzinb._solver.selection.candidates import Aliased, Candidate, Components, best_strength, choose, gaussian_loglik

@@ -38,13 +38,13 @@ def fit(problem: Problem, *, intercept: bool = True) -> Fit:
 
 def examined(problem: Problem, maxima: Maxima, *, intercept: bool) -> Fit:
     """Return the record of a single problem's maximum. Under REML that leads to a second one."""
-    if problem.family.is_scaled and not np.ptp(problem.rows.local("A random effect").whole.y):
+    if problem.random and problem.family.is_scaled and not np.ptp(problem.rows.local("A random effect").whole.y):
         raise ValueError(_EXACT_FIT)
     problem, maxima = verified(problem, maxima)
     plain = record_one(problem, maxima, intercept=intercept)
     if not problem.family.is_normal:
         return plain
-    residual = np.sqrt(plain.dispersion / problem.totals.observation_weight) / problem.predictor_unit
+    residual = np.sqrt(plain.dispersion / problem.totals.average_precision.item()) / problem.predictor_unit
     if residual < _EXACT and not plain.converged:
         raise ValueError(_EXACT_FIT)
     if not problem.settings.restricted:

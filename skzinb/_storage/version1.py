@@ -44,6 +44,9 @@ _LATER_OPTIONS = {
     "random_intercept": None,
     "variance_components": "reml",
     "truncated": False,
+    "dispersion": "1",
+    "trials": None,
+    "power": "auto",
 }
 _PRIVATE = "_reader _result _response _matrix _passed _fingerprint _fingerprints _params _covariance _components _n "
 _PRIVATE += "_labels _effects _scale _path"

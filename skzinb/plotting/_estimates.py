@@ -161,7 +161,7 @@ class ForestDisplay(Display):
         ----------
         models : estimator, Pipeline, search, or a dict or list of them
             Fitted models.
-        part : {"mean", "zero"}, default="mean"
+        part : {"mean", "zero", "dispersion"}, default="mean"
             The part.
         level : float, default=0.95
             The coverage of the intervals.

@@ -30,7 +30,7 @@ class CaterpillarDisplay(Display):
             A fitted model with random effects.
         group : str, optional
             One grouping, as ``random_sds_`` names it. By default all.
-        part : {"mean", "zero"}, optional
+        part : {"mean", "zero", "dispersion"}, optional
             One part. By default both.
         level : float, default=0.95
             The coverage of the intervals.

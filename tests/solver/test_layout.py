@@ -30,7 +30,7 @@ def test_a_dispersion_with_a_design_needs_no_branch(kind):
         steps = 1e-5 * np.eye(len(params))
         return np.array([row_logliks(params + step) - row_logliks(params - step) for step in steps]).T / 2e-5
 
-    model = type("WithDispersion", (kind,), {"dispersion": "z"})("x", cov_type="HC0").fit(X, y)
+    model = kind("x", dispersion="z", cov_type="HC0").fit(X, y)
     params = model.summary().table["estimate"].to_numpy()
     assert params[-1] == model.dispersion_coef_[0]
     assert_allclose([model.loglik_, model.predict_distribution(X).logpmf(y).sum()], row_logliks(params).sum())

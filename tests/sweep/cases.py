@@ -30,7 +30,9 @@ MEANS = [
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
 ]
 COUNTS = ["negbin", "poisson"] * 3 + ["negbin1", "genpoisson", "compoisson"]
-MIXED_SHARE = 0.2
+MIXED_SHARE, DISPERSION_SHARE = 0.2, 0.3
+DISPERSIONS = [*["z", "g", "x + flag"] * 2, "0 + g", "s(x)", "z + offset(log(t))", "(1 | site)"]
+WITHOUT_DISPERSION = "poisson", "quasipoisson", "binomial"
 RANDOM = [
     *("(1 | site)", "(0 + z | site)", "(1 + x | site)", "(x || site)", "(g | site)", "(1 | stratum/site)"),
     *("(1 | site) + (1 | rater)", "(z | site) + (1 | day:flag)"),
@@ -149,6 +151,8 @@ def draw(rng):
                 "zero": pick(rng, ["1", "z", "g"]),
                 "zero_link": pick(rng, ["auto", "auto", "probit", "cloglog"]),
             }
+    if options["family"] not in WITHOUT_DISPERSION and rng.random() < DISPERSION_SHARE:
+        options["dispersion"] = pick(rng, DISPERSIONS)
     if rng.random() < MIXED_SHARE and options.get("cov_type") not in ("survey", "quasi", "HC3"):
         for part in pick(rng, [["mean"], ["mean"], ["zero"], ["mean", "zero"]]) if "zero" in options else ["mean"]:
             options[part] += " + " + pick(rng, RANDOM)

@@ -192,13 +192,13 @@ class Expansion:
         return self._curvature.information[: self.layout.n_coefficients, : self.layout.n_coefficients]
 
     def coefficient_information_slopes(self) -> Array:
-        """Return the derivative of M in each constant. A count's dispersion is taken to have none."""
+        """Return the derivative of M in each constant's predictor. A count's dispersion is taken to have none."""
         layout, following = self.layout, -self.slopes[:, : self.layout.n_coefficients]
         out = np.zeros((len(layout.constants), layout.n_coefficients, layout.n_coefficients))
         sums = [self._unloaded(t, following) for t in range(len(layout.random))]
         for i, (t, j, a) in enumerate(self._entries(), layout["random"].start - layout.n_coefficients):
             half = sums[t][j].T @ self.by_slot(t, following)[a]
             out[i] = -(half + half.T)
-        if self.conditional.family.is_scaled:
-            out[0] = -2 * (self.coefficient_information - following.T @ following)
+        if self.conditional.family.is_scaled and not layout.has_dispersion_part:
+            out[0] = following.T @ following - self.coefficient_information
         return out

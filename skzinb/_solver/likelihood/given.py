@@ -29,8 +29,7 @@ def integrated_loglik(
     family: Family, block: Block, eta: list[Array], random: Sequence[RandomEffect], loadings: list[Array], n_nodes: int
 ) -> float:
     """Return the log-likelihood of one response, with its constants. ``loadings`` multiply standard normal effects."""
-    terms = family.dispersion_terms(block.y, eta[-1])
-    rest = block.total(family.constant(block.y, block.trials) + (0 if terms is None else terms[0]))[0]
+    rest = block.total(family.omitted_terms(block.y, eta, block.trials, len(block.designs)))[0]
     if n_nodes:
         assert block.levels is not None
         order = np.argsort(block.levels[0], kind="stable")

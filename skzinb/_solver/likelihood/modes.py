@@ -182,7 +182,8 @@ class Conditional:
     def _tile(self, eta: list[Array], rows: slice) -> Derivatives:
         sizes, y = self.block.trials_or_precision, self.y[rows]
         eta = [predictor[rows] if len(predictor) > 1 else predictor for predictor in eta]
-        value, scores, cells = self.family.derivatives(y, eta, None if sizes is None else sizes[rows])
+        sizes = None if sizes is None else sizes[rows]
+        value, scores, cells = self.family.row_derivatives(y, eta, sizes, len(self.block.designs))
         if self.block.weights is None:
             return Derivatives(value, scores, cells)
         weights = self.block.weights[rows]
@@ -206,8 +207,9 @@ class Conditional:
 
     def factorise(self, cells: Cells) -> tuple[Factor | None, float]:
         """Factorise the information. Return what its diagonal had to gain, as a mixture's may away from its peak."""
+        unshifted = self.information(cells)
         for shift in _SHIFTS:
-            values = self.information(cells)
+            values = unshifted.copy()
             values[self.design.structure.diagonal] += shift
             if (factor := self.design.structure.factorise(values)) is not None:
                 break
@@ -280,7 +282,7 @@ class Conditional:
         """
         out, cells = [np.zeros(self.block.n_rows) for _ in mode.eta], mode.rows.information
         for k in set(self.design.parts):
-            size = 1 if self.family.link.unit_free else np.abs(mode.eta[k]) + mode.eta[k].std() + 1e-100
+            size = 1 if self.family.parameters[k].link.unit_free else np.abs(mode.eta[k]) + mode.eta[k].std() + 1e-100
             # A normal likelihood's information is linear in its mean, so a long step only saves rounding.
             step = size * (1 if self.family.is_normal else _DIFFERENCE)
             moved = self.derivatives([*mode.eta[:k], mode.eta[k] + step, *mode.eta[k + 1 :]]).information

@@ -53,7 +53,7 @@ def posterior(
     def at(u: Array) -> Derivatives:
         move = u[:, grouping.index] * loadings
         moved = [np.broadcast_to(own, move.shape) for own in eta[:part]] + [eta[part] + move, *eta[part + 1 :]]
-        return family.derivatives(y, moved, sizes)
+        return family.row_derivatives(y, moved, sizes, len(block.designs))
 
     modes = trial = step = np.zeros((1, len(grouping.starts)))
     height, precision = np.full_like(modes, -np.inf), np.ones_like(modes)

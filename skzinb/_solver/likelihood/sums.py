@@ -64,7 +64,7 @@ class Likelihood(Objective):
         self.knows_negligible = family.link.unit_free and totals.n_rows > thresholds.NEGLIGIBLE_STEP_ROWS
         self._mean_weight = 1.0 if family.is_scaled else totals.weight.max() / totals.n_rows
         # Where the family's last parameter stands, which its ``dispersion_terms`` depend on.
-        self.dispersion = layout[family.parameters[-1].name]
+        self.last = layout.span(-1)
 
     def precise(self) -> Self:
         """Return the likelihood whose information is exact, where that costs more than an ascent needs."""
@@ -76,20 +76,20 @@ class Likelihood(Objective):
     def arguments(self, params: Array) -> tuple[Array, list[Jet]]:
         """Return the parameters with each constant's predictor in place of its working value, and those ones' jets."""
         out, constants = params.copy(), self.layout.constants.items()
-        jets = [parameter.coordinate.predictor(params[:, at]) for at, parameter in constants]
+        jets = [parameter.jet(params[:, at]) for at, parameter in constants]
         for (at, _), jet in zip(constants, jets, strict=True):
             out[:, at] = jet[0]
         return out, jets
 
     def predictors(self, block: Block, arguments: Array, *, offsets: bool = True) -> list[Array]:
         """Return the predictor of each of the family's parameters."""
-        constants = [arguments[:, at, None] for at in range(self.layout.n_coefficients, self.dispersion.stop)]
+        constants = [arguments[:, at, None] for at in range(self.layout.n_coefficients, self.last.stop)]
         return block.predictors(arguments, offsets=offsets) + constants
 
     def row_derivatives(self, block: Block, arguments: Array, problems: Array) -> Derivatives:
-        """Return each row's derivatives, without its weight and without the family's ``dispersion_terms``."""
-        y = for_problems(block.y, problems)
-        rows = self.family.derivatives(y, self.predictors(block, arguments), block.trials_or_precision)
+        """Return each row's derivatives, without its weight and without the ``dispersion_terms`` of a constant."""
+        y, eta = for_problems(block.y, problems), self.predictors(block, arguments)
+        rows = self.family.row_derivatives(y, eta, block.trials_or_precision, len(block.designs))
         if block.repeats is None or np.isfinite(rows.value.sum()):
             return rows
         drawn = partial(block.drawn, problems=problems)
@@ -117,22 +117,14 @@ class Likelihood(Objective):
         values, gradients, *information = zip(*sums, strict=True)
         return np.concatenate(values), np.concatenate(gradients), *map(Information.concatenate, information)
 
-    def _block_dispersion_sums(self, arguments: Array, problems: Array, block: Block) -> tuple[Any, ...]:
-        terms = self.family.dispersion_terms(for_problems(block.y, problems), self.predictors(block, arguments)[-1])
-        assert terms is not None
-        design, weights = block.designs[-1], block.stack_weights(problems)
-        value, score, information = (term if weights is None else term * weights for term in terms)
-        return value.sum(axis=1), design.transpose_dot(score), design.cross(design, information)
-
-    def dispersion_sums(self, arguments: Array, problems: Array) -> Any:
-        """Sum any ``dispersion_terms``, with their derivatives in a constant's predictor or a part's coefficients."""
+    def dispersion_sums(self, arguments: Array, problems: Array) -> Array | None:
+        """Sum any ``dispersion_terms`` of a constant over the distinct values of y, with their two derivatives."""
+        if self.last.start not in self.layout.constants:
+            return None
         distinct = for_problems(self.totals.distinct, problems)
         weights = for_problems(self.totals.distinct_weights, problems)
-        if (terms := self.family.dispersion_terms(distinct, arguments[:, self.dispersion.start, None])) is None:
-            return None
-        if self.dispersion.start in self.layout.constants:
-            return np.vecdot(np.array(terms), weights)
-        return self.rows.sum(partial(self._block_dispersion_sums, arguments, problems))
+        terms = self.family.dispersion_terms(distinct, arguments[:, self.last])
+        return None if terms is None else np.vecdot(np.array(terms), weights)
 
     def evaluate(self, params: Array, problems: Array) -> Evaluation:
         if self.fixed_information is not None:
@@ -160,11 +152,8 @@ class Likelihood(Objective):
         tabulated = dict.fromkeys(self.layout.constants, 0)
         if (terms := self.dispersion_sums(arguments, problems)) is not None:
             value += terms[0]
-            gradient[:, self.dispersion] += terms[1].reshape(len(value), -1)
-            if self.dispersion.start in tabulated:
-                tabulated[self.dispersion.start] = terms[2]
-            else:
-                information = [matrix.plus_block(np.r_[self.dispersion], terms[2]) for matrix in information]
+            gradient[:, self.last.start] += terms[1]
+            tabulated[self.last.start] = terms[2]
         # The chain rule leads from each constant's predictor to its working value.
         for (at, added), (_, slope, curvature) in zip(tabulated.items(), jets, strict=True):
             added = added * slope * slope - gradient[:, at] * curvature

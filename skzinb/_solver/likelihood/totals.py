@@ -40,6 +40,11 @@ class Totals:
     distinct_weights: Array
 
     @property
+    def average_precision(self) -> Array:
+        """The weight of one observation, even where it divides a scale."""
+        return self.weight / self.n
+
+    @property
     def has_sizes(self) -> bool:
         """Whether the rows have exposures or trials."""
         return self.has_offsets[MEAN] or self.size[0] != self.weight[0]
@@ -87,8 +92,10 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
         log_weights = 0.0 if block.precision is None else float(frequency @ np.log(block.precision))
     tables = [_tabulate(y, block.stack_weights())] if tabulated else []
     units = block.n_rows if block.frequency is None else np.maximum(block.frequency, 1).sum()
+    # Where the scale is a parameter, precisions only divide it, and leave the likelihood's unit alone.
+    row_weight = block.weighted_sum(1 / block.precision if family.is_scaled and block.precision is not None else None)
     offsets = np.array([offset is not None for offset in block.offsets])
-    return block.n_rows, n, offsets, log_weights, (block.weighted_sum(), units), sums, tables
+    return block.n_rows, n, offsets, log_weights, (row_weight, units), sums, tables
 
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:

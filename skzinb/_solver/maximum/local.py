@@ -22,7 +22,7 @@ from skzinb._solver.problem.problem import Problem
 ROUGH = 1e-2
 # Under this standard error of logit π, a fit's information is a guide to its likelihood.
 RELIABLE_ERROR = 0.3
-# This keeps a diverging mean part from spoiling the zero part's standard error, and only caps that at 100.
+# This keeps a diverging mean part from spoiling another part's standard error, and only caps that at 100.
 _RIDGE = 1e-4
 _SECANT_STEPS = 12
 
@@ -47,19 +47,22 @@ def keep_better(solution: Solution, at: Array, other: Solution) -> None:
     solution.put(at[higher], other.take(higher))
 
 
-def zero_part_error(problem: Problem, information: Information, unit: Any) -> Array:
-    """Return the standard error of the zero part's predictor, as a root mean square over the rows.
+def predictor_error(problem: Problem, place: int, information: Information, unit: Any) -> Array:
+    """Return the standard error of a working constant, or of a part's predictor as a root mean square over the rows.
 
     It is infinite where the information, counted in this ``unit`` of weight, is not positive.
     """
     covariance = (information + problem.metric.scaled(_RIDGE * unit)).inverse_blocks()
-    variance = covariance.trace_with(problem.embedded(ZERO, problem.parts[ZERO].gram.take(None)))
+    if place < len(problem.parts):
+        variance = covariance.trace_with(problem.embedded(place, problem.parts[place].gram.take(None)))
+    else:
+        variance = covariance.diagonal()[:, problem.layout.span(place).start]
     return np.sqrt(np.fmin(variance * unit, np.inf))
 
 
 def zero_coefficient_error(problem: Problem, solution: Solution) -> Array:
     """Return that standard error for each of the zero part's coefficients, with each row counted once."""
-    error = zero_part_error(problem, solution.information, problem.likelihood.unit(solution.value))
+    error = predictor_error(problem, ZERO, solution.information, problem.likelihood.unit(solution.value))
     return error / problem.parts[ZERO].width ** 0.5
 
 

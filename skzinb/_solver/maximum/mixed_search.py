@@ -12,7 +12,7 @@ from skzinb._solver.likelihood.quadrature import NODE_COUNTS
 from skzinb._solver.likelihood.rows import LocalRows
 from skzinb._solver.maximum.local import ROUGH, Maximiser
 from skzinb._solver.maximum.mixture_starts import MixtureStarts
-from skzinb._solver.maximum.starts import constant_direction, first_guess
+from skzinb._solver.maximum.starts import average_row, constant_direction, first_guess
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.problem import Problem
 
@@ -64,8 +64,11 @@ def _likely_sd(fixed: Problem, params: Array) -> Array:
     if not fixed.family.is_scaled:
         return np.full((*params.shape[:-1], 1), 1.0 if base.link.unit_free else _SHARE_SD)
     predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
-    information = base.expected_information([predictor])[0, 0] * fixed.totals.observation_weight
-    return np.fmin(np.exp(params[..., -1:]) / np.sqrt(information) / fixed.predictor_unit, 1)
+    information = base.expected_information([predictor])[0, 0] * fixed.totals.average_precision.mean()
+    log_sd = params[..., fixed.layout["dispersion"]]
+    if fixed.layout.has_dispersion_part:
+        log_sd = log_sd @ average_row(fixed, fixed.family.dispersion_place)[:, None] / 2
+    return np.fmin(np.exp(log_sd) / np.sqrt(information) / fixed.predictor_unit, 1)
 
 
 def _shrink_until_valid(maximiser: Maximiser, starts: Array, problems: Array) -> None:

@@ -4,7 +4,6 @@ They are built from the rows in whitened coordinates, so they do not depend on t
 Every array of starts has the shape (problems, starts, p).
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,29 +12,10 @@ from scipy import special
 from skzinb._core import Array, cached_property, for_problems, thresholds
 from skzinb._core.linalg import whiten
 from skzinb._families import MEAN, ZERO
-from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.problem.problem import Problem
 
 # In standard deviations among the positive counts: the steep start's slope, and where its π passes a half.
 _RAMP_SLOPE, _RAMP_EDGE = 3.0, 1.5
-
-
-def _without_zero_design(block: Block) -> Block:
-    return replace(block, designs=_without_zero(block.designs), offsets=_without_zero(block.offsets))
-
-
-def _without_zero(parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    return parts[:ZERO] + parts[ZERO + 1 :]
-
-
-def without_zero_part(problem: Problem) -> Problem:
-    """Return the plain count model that a mixture becomes at π = 0."""
-    rows, parts = problem.rows.transform(_without_zero_design), _without_zero(problem.parts)
-    totals = replace(problem.totals, has_offsets=np.delete(problem.totals.has_offsets, ZERO))
-    # The zero part's random terms are the last, so the rows serve the others as they are.
-    random = tuple(effect for effect in problem.random if effect.part != ZERO)
-    problem = replace(problem, random=random, n_nodes=problem.n_nodes * bool(random))
-    return replace(problem, family=problem.family.without_zero_part(), rows=rows, parts=parts, totals=totals)
 
 
 class MixtureStarts:
@@ -54,7 +34,7 @@ class MixtureStarts:
         return self.problem.parts[part].solve(self.block.designs[part].transpose_dot(values * self.shares))
 
     def _assemble(self, logits: Array, dispersion_factor: Any, *, keep_mean: bool = False) -> Array:
-        """Return starts with these coefficients for logit π, and with the constants multiplied by the factors."""
+        """Return starts with these coefficients for logit π, and with any dispersion multiplied by the factors."""
         layout, family = self.problem.layout, self.problem.family
         out = np.repeat(self.base[:, None], logits.shape[-2], axis=1)
         # The base makes up for any offset.
@@ -63,6 +43,9 @@ class MixtureStarts:
             logit = self.block.designs[ZERO].dot(logits.reshape(-1, logits.shape[2]))
             lift = self._project(MEAN, family.mean_shift(np.minimum(logit, 2)))
             out[..., layout["mean"]] += lift.reshape(*out.shape[:2], -1)
+        if layout.has_dispersion_part:
+            level = self._project(family.dispersion_place, np.ones((1, self.block.n_rows)))
+            out[..., layout["dispersion"]] += np.log(np.reshape(dispersion_factor, (-1, 1))) * level
         for at, parameter in layout.constants.items():
             natural = np.maximum(parameter.coordinate.natural(out[..., at]), 0.01)
             out[..., at] = parameter.coordinate.working(natural * dispersion_factor)
@@ -70,7 +53,8 @@ class MixtureStarts:
 
     def _trend(self) -> Array:
         """Return the slopes of logit π that would explain the zeros beyond those of the counts."""
-        mean = np.exp(self.block.predictors(self.base)[MEAN].clip(max=300))
+        mean = self.problem.family.link.inverse(self.block.predictors(self.base)[MEAN])
+        mean *= self.block.filled(self.block.trials)
         share = 0.7 * self.zero_share[:, None]
         counted_zero = 1 / (1 + mean / (2 * (1 - share))) ** 2
         excess = (self.zero - counted_zero) * (1 - counted_zero)
@@ -112,8 +96,9 @@ class WideStarts(MixtureStarts):
         super().__init__(problem, problems, base)
         self.rng, self.whitener = np.random.default_rng(0), whiten(problem.parts[ZERO].gram.dense())
         block, zero = self.block, self.zero[0]
-        eta = _without_zero(tuple(problem.likelihood.predictors(block, problem.likelihood.arguments(base)[0])))
-        value = problem.family.without_zero_part().derivatives(np.zeros((1, 1)), eta).value
+        eta = problem.likelihood.predictors(block, problem.likelihood.arguments(base)[0])
+        del eta[ZERO]
+        value = problem.family.without_zero_part().derivatives(np.zeros((1, 1)), eta, block.trials).value
         # Zeros in a fixed order, so that the draws below do not depend on the order of the rows.
         surprise = (-value[0] * self.shares)[zero]
         order = np.argsort(-surprise, kind="stable")

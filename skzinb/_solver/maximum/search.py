@@ -6,7 +6,7 @@ from skzinb._core import Array, thresholds
 from skzinb._families import ZERO
 from skzinb._solver.maximum.local import RELIABLE_ERROR, ROUGH, Maximiser, keep_better, zero_coefficient_error
 from skzinb._solver.maximum.mixed_search import with_random_effects
-from skzinb._solver.maximum.mixture_starts import MixtureStarts, WideStarts, without_zero_part
+from skzinb._solver.maximum.mixture_starts import MixtureStarts, WideStarts
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.problem import Problem
 
@@ -73,7 +73,7 @@ def _try_many_starts(
     width, n_starts = problem.parts[ZERO].width, problem.settings.n_starts
     others, bases = np.delete(np.arange(problem.width), problem.layout["zero"]), maximiser.guess[problems]
     # This only places the starts, so it can be rough.
-    counts = maximiser.within(without_zero_part(problem), others).maximise(bases[:, others], 30.0, problems)
+    counts = maximiser.within(problem.without_zero_part(), others).maximise(bases[:, others], 30.0, problems)
     bases[:, others], before = counts.params, solution.value[problems]
     # Inflation that gains much on the plain count model is not outdone by a few zeros in a corner.
     gain = (before - counts.value) / maximiser.objective.unit(before)

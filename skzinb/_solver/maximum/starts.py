@@ -23,10 +23,15 @@ def _column_sums(part: int, block: Block) -> tuple[Array, float]:
     return block.designs[part].transpose_dot(weights[None])[0], weights.sum()
 
 
+def average_row(problem: Problem, part: int) -> Array:
+    """Return the weighted average of each of a part's columns."""
+    sums, total = problem.rows.sum(partial(_column_sums, part))
+    return sums / total
+
+
 def constant_direction(problem: Problem, part: int) -> Array:
     """Return the coefficients whose predictor is nearest to 1 in every row."""
-    sums, total = problem.rows.sum(partial(_column_sums, part))
-    return problem.parts[part].solve(sums[None] / total)[0]
+    return problem.parts[part].solve(average_row(problem, part)[None])[0]
 
 
 def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even: bool, block: Block) -> tuple[Any, ...]:
@@ -41,7 +46,7 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even:
     else:
         eta = design.dot(coefficients) + offset
         mean = family.link.inverse(eta) * (1 if block.trials is None else block.trials)
-        moments = [block.total(term) for term in family.dispersion_moments(block.y, mean)]
+        moments = [block.total(term) for term in family.dispersion_moments(block.y, mean, block.trials_or_precision)]
     residuals, weights = family.scoring_step(block.y, eta, mean, block.trials)
     target = eta - offset + residuals
     if even:
@@ -91,7 +96,7 @@ def _set_constant(problem: Problem, params: Array, k: int, natural: Any) -> None
     """Give the k-th parameter the same natural value in every row, whether or not it has a design."""
     parameter, natural = problem.layout.parameters[k], np.reshape(natural, (-1, 1))
     if k < len(problem.parts):
-        params[:, problem.layout[parameter.name]] = parameter.link.forward(natural) * constant_direction(problem, k)
+        params[:, problem.layout[parameter.name]] = parameter.predictor(natural) * constant_direction(problem, k)
     else:
         params[:, problem.layout[parameter.name]] = parameter.coordinate.working(natural)
 

@@ -25,7 +25,7 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A normal prior on one part, for a stack of problems. An array of one member serves them all.
+    """A normal prior on one part or working constant, for a stack of problems. An array of one member serves all.
 
     The precision is ``unit / sd²`` times ``matrix`` less Σ w r r' over the ``rows`` and ``weights``.
     """
@@ -41,7 +41,7 @@ class Prior:
     sd: Array
     # The weight of one observation.
     unit: float
-    # The prior on the average row, which the normal one leaves free.
+    # A zero part's prior on its average row, which the normal one leaves free. No other part has one.
     level: Level | None = None
 
     def with_sd(self, sd: Any) -> Prior:
@@ -76,7 +76,7 @@ class LogPrior:
     """A prior as a function of all of a problem's parameters."""
 
     def __init__(self, problem: Problem, prior: Prior) -> None:
-        span, width = problem.layout.spans[prior.part], problem.width
+        span, width = problem.layout.span(prior.part), problem.width
         self.prior, self.matrix = prior, problem.embedded(prior.part, prior.matrix)
         self.rows, self.centre = np.zeros((len(prior.rows), width)), np.zeros((len(prior.centre), width))
         self.rows[:, span], self.centre[:, span] = prior.rows, prior.centre

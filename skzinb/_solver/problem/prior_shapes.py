@@ -19,7 +19,7 @@ from skzinb._core import Array
 from skzinb._core.information import ArrowInformation, Information
 from skzinb._core.information.assembly import longest_category
 from skzinb._core.linalg import unit_columns
-from skzinb._families import MEAN, ZERO
+from skzinb._families import MEAN
 from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.problem.conditioning import Conditioned, kept_columns, with_penalties
 from skzinb._solver.problem.prior import Level, Prior
@@ -96,8 +96,9 @@ class Spread:
             scale = max(1 - (len(slopes) + self.has_constant) * per_column, per_column)
             rows = np.vstack([rows, slopes])
             weights = np.append(weights * scale * self.total, np.full(len(slopes), scale - per_column))
-        successes = _STRUCTURAL if self.problem.layout.parts[self.part].latent else _HALF
-        level = Level(self.average_offset, successes, successes + _HALF) if self.part == ZERO else None
+        parameter = self.problem.layout.parts[self.part]
+        successes = _STRUCTURAL if parameter.latent else _HALF
+        level = Level(self.average_offset, successes, successes + _HALF) if parameter.name == "zero" else None
         centre, unit = np.zeros((1, len(self.constant))), self.problem.totals.observation_weight
         return Prior(self.part, self.matrix.scaled(scale), rows, weights, centre, np.atleast_1d(sd), unit, level)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -14,7 +16,7 @@ from skzinb._core.information import DenseInformation, Information, assemble
 from skzinb._core.information.assembly import Placed
 from skzinb._core.random_effects import RandomEffect
 from skzinb._core.terms import QuadraticPenalty
-from skzinb._families import Family, Layout
+from skzinb._families import MEAN, ZERO, Family, Layout
 from skzinb._solver.likelihood.laplace import LaplaceLikelihood
 from skzinb._solver.likelihood.quadrature import NODE_COUNTS, GroupedLikelihood
 from skzinb._solver.likelihood.rows import Block, LocalRows, Rows
@@ -133,8 +135,27 @@ class Problem:
     def in_own_units(self) -> Problem:
         """Return the problem with the ``predictor_unit`` of its present response."""
         factor = (unit := predictor_unit(self.family, self.rows)) / self.predictor_unit
-        random = tuple(replace(effect, basis=effect.basis * factor) for effect in self.random)
+        random = tuple(replace(one, basis=one.basis * factor) if one.part == MEAN else one for one in self.random)
         return replace(self, predictor_unit=unit, random=random)
+
+    def without_part(self, place: int, family: Family) -> Problem:
+        """Return the problem of a family that lacks one of these parts."""
+        kept = np.array([effect.part != place for effect in self.random], bool)
+        slots = kept.repeat([effect.width for effect in self.random])
+        random = tuple(replace(one, part=one.part - (one.part > place)) for one in compress(self.random, kept))
+        return replace(
+            self,
+            family=family,
+            rows=self.rows.transform(partial(_without_part, place, kept, slots)),
+            parts=_without(self.parts, place),
+            totals=replace(self.totals, has_offsets=np.delete(self.totals.has_offsets, place)),
+            random=random,
+            n_nodes=self.n_nodes * bool(random),
+        )
+
+    def without_zero_part(self) -> Problem:
+        """Return the plain model that a mixture becomes at π = 0."""
+        return self.without_part(ZERO, self.family.without_zero_part())
 
     def on_block(self, block: Block) -> Problem:
         """Return the problem on other rows that are in the user's columns."""
@@ -179,20 +200,21 @@ class Problem:
         if len(grams) == 1 and not self.layout.constants:
             return grams[0]
         grams[0] = grams[0] if self.predictor_unit == 1 else grams[0].scaled(self.predictor_unit**-2)
-        return self._block_diagonal(grams, np.array(_CONSTANT_METRIC))
+        return self._block_diagonal(grams, np.array([_CONSTANT_METRIC]))
 
     def _block_diagonal(self, blocks: Sequence[Information], on_constants: Array) -> Information:
         placed, scalars = list(map(Placed, self.layout.spans, self.layout.spans, blocks)), self.layout.scalars
-        corner = on_constants[..., None, None] * np.eye(len(self.layout.constants))
+        corner = on_constants[..., None] * np.eye(len(self.layout.constants))
         return assemble(self.width, [*placed, Placed(scalars, scalars, corner)])
 
     def embedded(self, part: int, matrices: Information) -> Information:
-        """Return a stack of matrices on one part as one on all the parameters."""
+        """Return a stack of matrices on one part, or on one of the family's constants, as one on all the parameters."""
         if isinstance(self.metric, DenseInformation):
-            return self.metric.scaled(0.0).plus_block(self.layout.spans[part], matrices.dense())
+            return self.metric.scaled(0.0).plus_block(self.layout.span(part), matrices.dense())
         nothing = np.zeros(len(matrices.diagonal()))
         blocks = [matrices if k == part else other.gram.scaled(nothing) for k, other in enumerate(self.parts)]
-        return self._block_diagonal(blocks, nothing)
+        is_own = np.arange(len(self.layout.constants)) == part - len(self.parts)
+        return self._block_diagonal(blocks, matrices.diagonal()[:, :1] * is_own)
 
     @cached_property
     def ridge(self) -> Information:
@@ -222,8 +244,9 @@ class Problem:
         """The penalties on all the parameters. At ρ = 0 each is worth the information of one unit a row."""
         given: list[QuadraticPenalty] = []
         working: list[QuadraticPenalty] = []
-        start, weight = 0, self.totals.weight.mean() / self.predictor_unit**2
-        for span, part in zip(self.layout.spans, self.parts, strict=True):
+        start = 0
+        for k, (span, part) in enumerate(zip(self.layout.spans, self.parts, strict=True)):
+            weight = self.totals.weight.mean() / (self.predictor_unit**2 if k == MEAN else 1)
             for out, penalties, by in ((given, part.given_penalties, start), (working, part.penalties, span.start)):
                 out += [penalty.shifted(by).scaled(weight) for penalty in penalties]
             start += len(part.sizes)
@@ -234,14 +257,32 @@ class Problem:
         return self.penalties.information(log_strengths, self.metric) if self.is_smoothed else None
 
 
+def _deviations(centre: Any, power: int, block: Block) -> tuple[int, Array, Array]:
+    """Return the number of rows, and the sums of a power of y less a centre and of its size."""
+    values = (block.y - centre) ** power
+    return block.n_rows, values.sum(axis=1, keepdims=True), np.abs(values).sum(axis=1)
+
+
 def predictor_unit(family: Family, rows: Rows) -> float:
     """Return the spread of y on the scale of the link, if that has units and the likelihood has none."""
     if family.link.unit_free or not family.is_scaled:
         return 1.0
-    y = rows.local("A random effect").whole.y
-    spread, level = y.std(axis=1).mean(), np.abs(y).mean()
+    count, total, size = rows.sum(partial(_deviations, 0.0, 1))
+    spread, level = np.sqrt(rows.sum(partial(_deviations, total / count, 2))[1] / count).mean(), size.mean() / count
     slope = family.link.jet(family.link.forward(np.array([level or 1])))[1].item()
     return float((spread or level or 1) / abs(slope))
+
+
+def _without(items: tuple[Any, ...], place: int) -> tuple[Any, ...]:
+    return items[:place] + items[place + 1 :]
+
+
+def _without_part(place: int, terms: Array, slots: Array, block: Block) -> Block:
+    block = replace(block, designs=_without(block.designs, place), offsets=_without(block.offsets, place))
+    if block.levels is None or block.random is None or not terms.any():
+        return block
+    # The rows may have further terms, which the problem does not read.
+    return replace(block, levels=block.levels[np.flatnonzero(terms)], random=block.random[np.flatnonzero(slots)])
 
 
 def _recombine(combinations: list[Array | None], block: Block) -> Block:

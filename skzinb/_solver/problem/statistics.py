@@ -40,21 +40,21 @@ def pearson_sum(problem: Problem, params: Array, problems: Array) -> Array:
     return problem.rows.sum(partial(_block_pearson, problem.likelihood, arguments, problems))
 
 
-def among_parts(cells: Cells, block: Block) -> Cells:
-    """Return the information among the parameters that have designs."""
-    return {key: cell for key, cell in cells.items() if max(key) < len(block.designs)}
+def expected_cells(family: Family, block: Block, eta: Predictors) -> Cells:
+    """Return the expected information among the mean and any zero part. As in R, a dispersion is held fixed."""
+    cells = family.expected_information(eta, block.trials)
+    return {key: cell for key, cell in cells.items() if max(key) < family.dispersion_place}
 
 
 def _block_expected(likelihood: Likelihood, arguments: Array, block: Block) -> Information:
-    eta = likelihood.predictors(block, arguments)
-    cells = among_parts(likelihood.family.expected_information(eta, block.trials), block)
+    cells = expected_cells(likelihood.family, block, likelihood.predictors(block, arguments))
     last = len(block.designs) + len(likelihood.layout.constants) - 1
     cells.setdefault((last, last), np.zeros(cells[MEAN, MEAN].shape))
     return information_of(block.designs, cells, block.stack_weights())
 
 
 def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Information:
-    """Return one problem's expected information, with none on the constants, plus that of its priors."""
+    """Return one problem's expected information, with none on a dispersion or a variance, plus that of its priors."""
     arguments = problem.likelihood.arguments(working[None])[0]
     information = problem.rows.sum(partial(_block_expected, problem.likelihood, arguments))
     return information.plus(log_priors(problem, priors, working[None])[1]).take(0)
@@ -160,7 +160,7 @@ def _block_statistics(
         low = high = predictor if size is None else predictor[:, size > threshold]
         if k == MEAN and np.isfinite(family.valid_predictors).any():
             low = high = predictor + block.offset(MEAN)
-        if k == MEAN and "zero" in likelihood.layout:
+        if k == MEAN and family.has_zero_part:
             # A zero may be structural, so only a positive count vouches for a high mean.
             high = np.where(block.y > 0, predictor, -np.inf)
         drawn = True if block.repeats is None else block.repeats > 0

@@ -102,7 +102,8 @@ def _inverse(jacobian: Array) -> Array:
 def _uncertainty(found: Expansion, bread: Array, *, is_restricted: bool) -> VarianceUncertainty:
     width = found.layout.n_coefficients
     covariance, of_constants = bread[:width, :width], bread[width:, width:]
-    slopes = found.coefficient_information_slopes()
+    exponents = np.array([constant.exponent for constant in found.layout.constants.values()])
+    slopes = found.coefficient_information_slopes() * exponents[:, None, None]
     changes = -covariance @ slopes @ covariance
     values, vectors = np.linalg.eigh(np.nan_to_num(of_constants))
     # One Newton step towards REML measures the bias of the constants.

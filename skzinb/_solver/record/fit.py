@@ -206,8 +206,9 @@ class Fit(WithoutCaches):
     def dispersion(self) -> float:
         """The family's dispersion, which is NaN if it has a design, or else its scale."""
         if "dispersion" in self.layout:
-            at = self.layout["dispersion"].start
-            return self.family.dispersion(float(self.params[at])) if at in self.layout.constants else np.nan
+            constant = self.layout.constants.get(at := self.layout["dispersion"].start)
+            with np.errstate(divide="ignore"):
+                return np.nan if constant is None else float(self.params[at] ** constant.exponent)
         return float(self.scale if self.family.scale.estimated else self.family.fixed_dispersion)
 
     @property

@@ -152,7 +152,7 @@ def _shrinkage_under_priors(problem: Problem, maxima: Maxima, penalty: Informati
     # Choosing a narrower prior from the data costs one parameter, but never more than it saves.
     shrinkage = np.maximum(supplied(maxima.solution, maxima.priors) - 1, supplied(maxima.reference, maxima.widest))
     # A mixture's likelihood can curve upwards, which would count for less than no parameter.
-    most = sum(problem.parts[prior.part].width for prior in maxima.priors)
+    most = sum(prior.centre.shape[1] for prior in maxima.priors)
     return shrinkage.clip(0, most if penalty is None else most + problem.penalties.rank)
 
 

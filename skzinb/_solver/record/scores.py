@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.likelihood.sums import information_of
 from skzinb._solver.problem.prior import Prior
 from skzinb._solver.problem.problem import Problem
-from skzinb._solver.problem.statistics import among_parts, expected_information
+from skzinb._solver.problem.statistics import expected_cells, expected_information
 
 
 class RowScores:
@@ -39,9 +40,10 @@ class RowScores:
         likelihood = self.likelihood
         scores = [score[0] for score in likelihood.row_derivatives(block, self.arguments, self.problems).score]
         y, eta = for_problems(block.y, self.problems)[0], likelihood.predictors(block, self.arguments)
-        # A constant dispersion's terms are the same wherever y is.
-        y, index = np.unique(y, return_inverse=True) if len(block.designs) < len(eta) else (y, ...)
-        if (terms := likelihood.family.dispersion_terms(y[None], eta[-1])) is not None:
+        if likelihood.dispersion_sums(self.arguments, self.problems) is not None:
+            # A constant dispersion's terms are the same wherever y is.
+            y, index = np.unique(y, return_inverse=True)
+            terms: Any = likelihood.family.dispersion_terms(y[None], eta[-1])
             scores[len(eta) - 1] = scores[len(eta) - 1] + terms[1][0, index]
         for k, slope in enumerate(self.slopes, len(block.designs)):
             scores[k] = scores[k] * slope
@@ -61,8 +63,9 @@ class RowScores:
         return Design.side_by_side(parts + scalars)
 
     def forms(self, block: Block, bread: Array) -> Cells:
-        """Return each row's covariance of each pair of predictors; ``bread`` is the inverse expected information."""
-        pairs = combinations_with_replacement(enumerate(zip(block.designs, self.spans, strict=True)), 2)
+        """Return each row's covariances among the mean and any zero part, given the inverse expected information."""
+        parts = list(zip(block.designs, self.spans, strict=True))[: self.likelihood.family.dispersion_place]
+        pairs = combinations_with_replacement(enumerate(parts), 2)
         return {
             (i, j): left.row_forms(bread[rows, columns], right) for (i, (left, rows)), (j, (right, columns)) in pairs
         }
@@ -73,9 +76,9 @@ class RowScores:
 
 
 def leverages(family: Family, block: Block, eta: Predictors, forms: Cells) -> list[Array]:
-    """Return the rows' leverages on each part, given the covariances of their predictors."""
-    out = [np.zeros(block.n_rows) for _ in block.designs]
-    for (i, j), cell in among_parts(family.expected_information(eta, block.trials), block).items():
+    """Return the rows' leverages on the mean and any zero part, given the covariances of those predictors."""
+    out = [np.zeros(block.n_rows) for _ in range(family.dispersion_place)]
+    for (i, j), cell in expected_cells(family, block, eta).items():
         for k in {i, j}:
             out[k] += np.ravel(cell) * forms[i, j]
     return out if block.weights is None else [leverage * block.prior_weights for leverage in out]

@@ -1,13 +1,15 @@
 """Problems that lie inside one another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from skzinb._core import Array
 from skzinb._core.design import Design
+from skzinb._families import Family
 from skzinb._solver.likelihood.rows import Block, LocalRows
 from skzinb._solver.problem.prior import Prior, penalised
 from skzinb._solver.problem.problem import Problem
@@ -27,6 +29,20 @@ def without_columns(problem: Problem, block: Block, part: int, columns: slice) -
     return Problem.of(
         problem.family, rows, penalties, problem.settings, problem.random, problem.n_nodes, totals=problem.totals
     )
+
+
+def with_constant_part(problem: Problem, block: Block, family: Family, place: int) -> Problem:
+    """Return a family's problem that has one more part, an intercept alone. ``block`` is in the user's columns."""
+
+    def inserted(items: Iterable[Any], item: Any) -> tuple[Any, ...]:
+        return (*(items := list(items))[:place], item, *items[place:])
+
+    ones = Design.of(np.ones((1, block.n_rows)))
+    rows = LocalRows(replace(block, designs=inserted(block.designs, ones), offsets=inserted(block.offsets, None)))
+    penalties = inserted((part.given_penalties for part in problem.parts), [])
+    random = tuple(replace(effect, part=effect.part + (effect.part >= place)) for effect in problem.random)
+    known = inserted(problem.coordinates.parts, None)
+    return Problem.of(family, rows, penalties, problem.settings, random, problem.n_nodes, known)
 
 
 def embedding(small: Problem, large: Problem) -> tuple[Array, Array] | None:
@@ -59,6 +75,9 @@ def priors_within(small: Problem, large: Problem, priors: Sequence[Prior]) -> tu
     assert found is not None
     out, drop = [], 0.0
     for prior in priors:
+        if prior.part >= len(large.parts):
+            out.append(prior)
+            continue
         outer, inner = large.layout.spans[prior.part], small.layout.spans[prior.part]
         sizes = [np.sqrt(problem.parts[prior.part].gram.diagonal()) for problem in (large, small)]
         # It mostly selects columns, and without its rounding it is sparse.
@@ -75,7 +94,7 @@ def score_statistic(problem: Problem, working: Array, priors: Sequence[Prior]) -
     objective = penalised(problem.likelihood.precise(), problem, priors)
     _, (gradient,), information = objective.evaluate(working[None], np.zeros(1, int))
     matrix, size = information.dense()[0], np.sqrt(problem.metric.diagonal())
-    if problem.family.is_orthogonal and not problem.random:
+    if problem.family.is_orthogonal and not (problem.random or problem.layout.has_dispersion_part):
         # That has no information on the constants, so the pseudo-inverse holds them fixed.
         matrix = expected_information(problem, working, priors).dense()
     inverse = np.linalg.pinv(matrix / np.outer(size, size), rtol=1e-12, hermitian=True)

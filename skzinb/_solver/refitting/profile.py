@@ -25,8 +25,8 @@ def profile_limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Arr
     at_once = max(1, thresholds.MEMORY_CELLS // problem.width**2)
     objective, limits = objective_of(problem, fit, fit.widest), np.empty((len(which), 2))
     top = fit.peak
-    # The parameters of random terms, and a scale beside them, come last.
-    first = fit.layout.n_coefficients + len(fit.family.without_scale().parameters) - len(fit.layout.parts)
+    # The parameters of random terms come last.
+    first = fit.layout.span(-1).stop
     linear = np.flatnonzero(which < first)
     for chunk in (linear[i : i + at_once] for i in range(0, len(linear), at_once)):
         limits[chunk] = _limits(problem, objective, fit, which[chunk], top, drop)
@@ -38,16 +38,16 @@ def profile_limits(problem: Problem, fit: Fit, which: Array, drop: float) -> Arr
 
 def _limits(problem: Problem, objective: Objective, fit: Fit, which: Array, top: float, drop: float) -> Array:
     rows = fit.coordinates.to_working(np.eye(len(fit.params))[which]).repeat(2, axis=0)
-    scalar = (which >= fit.layout.n_coefficients).repeat(2)
-    signs = np.tile([-1.0, 1.0], len(which)) * np.where(scalar, np.copysign(1, rows @ fit.reference), 1)
+    is_mirrored = np.isin(which, [at[0] for at in fit.layout.mirrored]).repeat(2)
+    signs = np.tile([-1.0, 1.0], len(which)) * np.where(is_mirrored, np.copysign(1, rows @ fit.reference), 1)
     # One unit of `reach` along a path is the Wald limit, with the other parameters following.
     paths = fit.bread.times(rows.T).T
     at_zero = fit.at_zero[which].repeat(2)
     paths[at_zero] = rows[at_zero] * 0.01
     paths *= (signs * np.sqrt(2 * drop / np.vecdot(paths, rows)))[:, None]
     speed = np.vecdot(paths, rows)
-    # A constant ends at 0.
-    inward = scalar & np.tile([True, False], len(which))
+    # A count's dispersion ends at 0.
+    inward = is_mirrored & np.tile([True, False], len(which))
     end = np.where(inward, np.abs(rows @ fit.reference / speed), _FARTHEST)
 
     bases = free_directions(rows[:, None], whiten(problem.metric.dense()))
@@ -86,4 +86,6 @@ def _limits(problem: Problem, objective: Objective, fit: Fit, which: Array, top:
     ends = problem.layout.natural(fit.reference + paths * np.where(finite, outcome, 0)[:, None])
     limits = fit.coordinates.to_user(ends)[np.arange(size), which.repeat(2)]
     limits = np.where(finite, limits, outcome * np.tile([-1, 1], len(which)))
+    for i in np.flatnonzero(np.isinf(limits) & ~is_mirrored & (which.repeat(2) >= fit.layout.n_coefficients)):
+        limits[i] = fit.layout.constants[which[i // 2]].coordinate.natural(limits[i])
     return np.where(inward & (outcome >= end), 0, limits).reshape(-1, 2)

@@ -57,7 +57,7 @@ def search(
     stack: Problem, log_strengths: Array, tolerance: float = TOLERANCE, priors: tuple[Prior, ...] | None = None
 ) -> Fit:
     """Fit every problem of a stack from scratch with fixed smoothing: as an estimator would, or under given priors."""
-    log_strengths = log_strengths[None, : len(stack.penalties)]
+    log_strengths = log_strengths[None]
     if priors is None:
         return record_stack(stack, Stabiliser(stack, log_strengths, tolerance).from_scratch())
     solution = short_search(Maximiser(stack, stack.penalty(log_strengths), priors), tolerance)

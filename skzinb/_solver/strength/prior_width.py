@@ -20,7 +20,7 @@ _SCALE_OF_SD = 0.6
 
 def widest(prior: Prior) -> Prior:
     """Return the prior under which intervals and tests are made."""
-    return prior.with_sd(np.maximum(prior.sd, PILOT_SD[ZERO])) if prior.part == ZERO else prior
+    return prior.with_sd(np.maximum(prior.sd, PILOT_SD[ZERO])) if prior.level is not None else prior
 
 
 def choose_sd(maximiser: Maximiser, prior: Prior, pilot: Solution, problems: Array) -> tuple[Array, Array]:

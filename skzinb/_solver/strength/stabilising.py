@@ -2,8 +2,8 @@
 
 The zero part comes first. A *pilot* is fitted under a wide prior. If the plain likelihood, maximised
 from there, determines the zero part or finds no excess zeros, that is the fit. Otherwise the marginal
-likelihood chooses the prior's width. Then any direction in which the mean part diverges gets a prior of
-its own, which leaves the other coefficients as the data have them.
+likelihood chooses the prior's width. A dispersion that the data leave open gets a prior next. Last, any
+direction in which the mean part diverges gets one, which leaves the other coefficients as the data have them.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import numpy as np
 
 from skzinb._core import Array, cached_property, thresholds
 from skzinb._families import MEAN, ZERO
-from skzinb._solver.maximum.local import ROUGH, Maximiser, zero_coefficient_error, zero_part_error
+from skzinb._solver.maximum.local import ROUGH, Maximiser, predictor_error, zero_coefficient_error
 from skzinb._solver.maximum.search import one_start_suffices, short_search, wide_search
 from skzinb._solver.optimiser.newton import TOLERANCE, Solution, maximise
 from skzinb._solver.optimiser.objective import Reindexed
@@ -20,6 +20,7 @@ from skzinb._solver.problem.boundary import informative_grams, unseen_directions
 from skzinb._solver.problem.prior import LogPrior, Prior, penalised
 from skzinb._solver.problem.prior_shapes import Spread
 from skzinb._solver.problem.problem import Problem
+from skzinb._solver.strength.dispersion_prior import dispersion_prior
 from skzinb._solver.strength.maxima import Maxima, inflation_error
 from skzinb._solver.strength.prior_width import PILOT_SD, choose_sd
 
@@ -51,7 +52,7 @@ class Stabiliser:
         self.has_zero_part, self.is_mixture = "zero" in problem.layout, problem.layout.inflation is not None
         self.all = np.arange(self.problem.n_problems)
         # A response of zeros alone has nothing to shrink towards.
-        self.empty = self.problem.totals.response == 0
+        self.empty = (self.problem.totals.response == 0) & self._may_diverge
         self.unit = self.problem.totals.observation_weight
         # The problems whose zero part is already known to need a prior.
         self.needs_prior = np.zeros(len(self.all), bool)
@@ -97,7 +98,31 @@ class Stabiliser:
             solution, reference = _merged(solution, problems, estimates), _merged(solution, problems, references)
         assert solution is not None and reference is not None
         priors = (self._zero_prior.with_sd(sd),) if np.isfinite(sd).any() else ()
-        return self._stabilise_mean_part(Maxima(solution, reference, self.log_strengths, priors))
+        maxima = Maxima(solution, reference, self.log_strengths, priors)
+        if (prior := dispersion_prior(self.maximiser, solution)) is not None:
+            # A runaway dispersion may have taken the other parts along, so nothing of that fit is kept.
+            self.needs_prior[np.isfinite(prior.sd)] = False
+            maxima = self._with_prior(maxima, prior, None)
+        return self._stabilise_mean_part(maxima) if self._may_diverge else maxima
+
+    def _with_prior(self, maxima: Maxima, prior: Prior, starts: Array | None) -> Maxima:
+        """Refit the problems that have a further prior, and decide on their zero part again."""
+        problems, sd = np.isfinite(prior.sd).nonzero()[0], np.full(len(self.all), np.inf)
+        others = (prior, *(other for other in maxima.priors if other.level is None))
+        sd = next((other.sd.copy() for other in maxima.priors if other.level is not None), sd)
+        under_priors = replace(self.maximiser, priors=others)
+        estimates, references, sd[problems] = self._stabilise_zero_part(under_priors, problems, starts)
+        priors = (*others, self._zero_prior.with_sd(sd)) if np.isfinite(sd).any() else others
+        solution, reference = (
+            _merged(maxima.solution, problems, estimates),
+            _merged(maxima.reference, problems, references),
+        )
+        return Maxima(solution, reference, self.log_strengths, priors)
+
+    @property
+    def _may_diverge(self) -> bool:
+        """Whether zeros alone can draw the mean part to infinity."""
+        return self.problem.family.link.unit_free and self.problem.family.support.has_zeros
 
     @cached_property
     def _mean_spread(self) -> Spread:
@@ -113,7 +138,7 @@ class Stabiliser:
 
     def _determined(self, solution: Solution, slack: float = 1.0) -> Array:
         """Say which fits determine their zero part, or nearly do if the limits are given some slack."""
-        error = zero_part_error(self.problem, solution.information, self.unit) / slack
+        error = predictor_error(self.problem, ZERO, solution.information, self.unit) / slack
         determined = solution.converged & (error < _DETERMINED) & (self.rule == "auto")
         if self._may_step and (at := (determined & (error > _EVIDENT)).nonzero()[0]).size:
             determined[at] = inflation_error(self.problem, solution.take(at)) / slack < _EVIDENT
@@ -125,7 +150,7 @@ class Stabiliser:
 
     def _expose_divergence(self, solution: Solution, at: Array, problems: Array, maximiser: Maximiser) -> None:
         """Go on, in place, from those rough solutions in which a coefficient may be diverging."""
-        if self.tolerance <= _DIVERGENCE_TOLERANCE or not at.size:
+        if self.tolerance <= _DIVERGENCE_TOLERANCE or not (at.size and self._may_diverge):
             return
         spreads = [self._mean_spread, *([self._zero_spread] if self.has_zero_part else [])]
         floors = (self.problem.embedded(spread.part, spread.matrix.scaled(-_SUSPECT * self.unit)) for spread in spreads)
@@ -230,7 +255,7 @@ class Stabiliser:
         return out
 
     def _stabilise_mean_part(self, maxima: Maxima) -> Maxima:
-        """Add a prior to each problem whose mean part diverges, and decide on its zero part again."""
+        """Add a prior to each problem whose mean part diverges."""
         problem, solution, diverging = self.problem, maxima.solution, self._diverging(maxima.solution)
         if not (diverging or self.rule == "weak"):
             return maxima
@@ -247,15 +272,10 @@ class Stabiliser:
         pilot = replace(self.maximiser, priors=(prior, *maxima.priors)).maximise(starts, ROUGH, problems)
         prior.sd[problems], starts = choose_sd(self.maximiser, prior, pilot, problems)
 
-        sd = maxima.priors[0].sd.copy() if maxima.priors else np.full(len(self.all), np.inf)
-        under_prior = replace(self.maximiser, priors=(prior,))
-        estimates, references, sd[problems] = self._stabilise_zero_part(under_prior, problems, starts)
-        priors = (prior, self._zero_prior.with_sd(sd)) if np.isfinite(sd).any() else (prior,)
         separated = np.zeros((len(self.all), len(problem.parts[MEAN].sizes)), bool)
         for i, directions in diverging.items():
             separated[i] = problem.parts[MEAN].moved_by(directions)
-        solution, reference = _merged(solution, problems, estimates), _merged(maxima.reference, problems, references)
-        return Maxima(solution, reference, self.log_strengths, priors, separated)
+        return replace(self._with_prior(maxima, prior, starts), separated=separated)
 
 
 def _merged(whole: Solution | None, problems: Array, part: Solution) -> Solution:

@@ -1,0 +1,53 @@
+"""Tell where the data leave a dispersion open, and give it a weak prior around what the moments suggest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skzinb._core import Array
+from skzinb._core.information import DenseInformation
+from skzinb._solver.maximum.local import Maximiser, predictor_error
+from skzinb._solver.optimiser.newton import Solution
+from skzinb._solver.problem.prior import Prior
+from skzinb._solver.problem.prior_shapes import Spread
+
+# The data determine a dispersion part's predictor, or a constant's working value, with a standard error under this.
+_DETERMINED = 1.0
+# A constant under this working value (a dispersion of 13) is not running away, and 0 is a proper estimate.
+_LARGE = 2.0
+# The prior's standard deviations of a slope in the log dispersion, and of its average.
+_SLOPE_SD, _LEVEL_SD = 1.0, 2.5
+
+
+def _is_open(maximiser: Maximiser, solution: Solution) -> Array:
+    problem = maximiser.problem
+    error = predictor_error(
+        problem, problem.family.dispersion_place, solution.information, problem.totals.observation_weight
+    )
+    return ~solution.converged | (error > _DETERMINED)
+
+
+def dispersion_prior(maximiser: Maximiser, solution: Solution) -> Prior | None:
+    """Return a prior for those of a stack's fits that need one, or None if none does."""
+    problem, layout = maximiser.problem, maximiser.problem.layout
+    if "dispersion" not in layout:
+        return None
+    place, span = problem.family.dispersion_place, layout["dispersion"]
+    needed = np.isfinite(solution.value) & (problem.totals.zeros < problem.totals.weight)
+    if layout.has_dispersion_part:
+        needed &= _is_open(maximiser, solution) | (problem.settings.prior == "weak")
+        if not needed.any():
+            return None
+        prior = Spread.of(problem, place).prior(np.where(needed, _SLOPE_SD, np.inf))
+        prior.weights[0] -= (_SLOPE_SD / _LEVEL_SD) ** 2
+        return replace(prior, centre=maximiser.guess[:, span])
+
+    found = np.abs(solution.params[:, span.start])
+    needed &= (found > _LARGE) & layout.parameters[place].coordinate.is_symmetric
+    if not (needed.any() and (needed := needed & _is_open(maximiser, solution)).any()):
+        return None
+    # A large dispersion's logarithm is twice its working value.
+    centre = maximiser.guess[:, span]
+    sd, one = np.where(needed & (found > centre[:, 0]), _LEVEL_SD / 2, np.inf), DenseInformation(np.ones((1, 1, 1)))
+    prior = Prior(place, one, np.zeros((0, 1)), np.zeros(0), centre, sd, problem.totals.observation_weight)
+    return prior if np.isfinite(sd).any() else None
