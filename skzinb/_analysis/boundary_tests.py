@@ -1,7 +1,7 @@
 """Likelihood-ratio tests whose null lies on a boundary: no inflation, and no overdispersion."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from skzinb._core import Array
 from skzinb._core.options import check_choice
 from skzinb._core.threads import numerics
 from skzinb._families import ZERO, ZeroInflated
-from skzinb._families.support import COUNTS
 from skzinb._report.sampling import in_batches
 from skzinb._solver import Prior, Problem, restack, search, with_constant_part
 
@@ -35,8 +34,10 @@ def _bind(model: Any, X: Any, y: Any, sample_weight: Any, method: str) -> Bound:
     check_choice("method", method, ("auto", "mixture", "bootstrap"))
     unwrapped = Model.of(model)
     family, fitted = unwrapped.fit.family, unwrapped.fitted
-    if family.support is not COUNTS or family.scale.estimated:
+    if not family.needs_whole_numbers or (family.support.bounded and fitted.reader.roles.trials is None):
         raise ValueError(f"This test needs a count likelihood, which the model ({family.title}) does not have.")
+    if not family.link.unit_free or np.isfinite(family.valid_predictors).any():
+        raise ValueError(f"This test is not for a {family.link.name} link. Use link='logit', 'probit' or 'cloglog'.")
     if fitted.reader.roles.cluster is not None or fitted.covariance.kind == "survey":
         raise ValueError(
             "This likelihood-ratio test assumes independent rows, so it is not valid with clusters or a survey design."
@@ -49,7 +50,8 @@ def _written_out(model: Model, X: Any, y: Any, sample_weight: Any) -> Bound:
     return model.on(rows_of(X, rows), rows_of(y, rows))
 
 
-class _Side(NamedTuple):
+@dataclass(frozen=True)
+class _Side:
     """One of the two hypotheses, under fixed smoothing."""
 
     problem: Problem
@@ -80,7 +82,7 @@ def _ratios(null: _Side, alternative: _Side, tolerance: float) -> Array:
 
 def _batch(scheme: Parametric, sides: list[_Side], count: int, rng: np.random.Generator) -> Array:
     draws = scheme.draw(count, rng)
-    null, alternative = (side._replace(problem=restack(side.problem, **draws)) for side in sides)
+    null, alternative = (replace(side, problem=restack(side.problem, **draws)) for side in sides)
     return _ratios(null, alternative, 1e-5)
 
 
@@ -186,6 +188,8 @@ def dispersion_test(
     sample_weight: Any = None,
 ) -> HypothesisTest:
     """Test a count model's Poisson form against its own family, or a Poisson model against the negative binomial.
+
+    With ``trials``, it is the binomial against the beta-binomial.
 
     Parameters
     ----------

@@ -1,6 +1,7 @@
 """Several models in one table."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,8 @@ from skzinb._analysis.binding import Model
 from skzinb._analysis.refitting import check_refittable, for_prediction, refitted, rows_of, splits_of
 from skzinb._core import Array
 from skzinb._core.threads import numerics
+from skzinb._families import Family, Poisson
+from skzinb._families.support import COUNTS, SUCCESSES
 from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency
 from skzinb._report.sampling import unit_codes
@@ -34,6 +37,11 @@ def named_models(models: Any) -> dict[str, Any]:
     }
 
 
+def likelihood_measure(family: Family, *, has_zeros: bool) -> tuple[bool, bool]:
+    """Say whether a likelihood takes the positive values by a probability, and whether it takes the data's zeros so."""
+    return family.support.discrete, family.support.has_zeros and has_zeros
+
+
 def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95) -> SideBySide:
     """Put the estimates of several models in one table.
 
@@ -49,10 +57,16 @@ def side_by_side(models: Any, *, exponentiate: bool = False, level: float = 0.95
     Returns
     -------
     SideBySide
-        It prints as text and HTML, and has ``to_markdown``, ``to_latex`` and a tidy ``table``.
+        It prints as text and HTML, and has ``to_markdown``, ``to_latex`` and a tidy ``table``. If
+        some models are of counts and some of amounts, it leaves out the likelihoods, which do not compare.
     """
     named = {name: Model.of(model, varying=True).named for name, model in named_models(models).items()}
-    return SideBySide({name: summarise(model, level, exponentiate) for name, model in named.items()})
+    summaries = {name: summarise(model, level, exponentiate) for name, model in named.items()}
+    fits = [model.fit for model in named.values()]
+    if len({likelihood_measure(fit.family, has_zeros=bool(fit.observed.zero_share)) for fit in fits}) == 1:
+        return SideBySide(summaries)
+    unknown = dict.fromkeys(("loglik", "aic", "bic"), np.nan)
+    return SideBySide({name: replace(one, statistics=one.statistics | unknown) for name, one in summaries.items()})
 
 
 def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
@@ -64,7 +78,7 @@ def _ensure_fitted(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) 
 
 
 @numerics()
-def _held_out(template: Any, data: tuple[Any, ...], train: Array, test: Array) -> Array:
+def _held_out(template: Any, data: tuple[Any, ...], yardstick: Family | None, train: Array, test: Array) -> Array:
     """Return the summed log-likelihood and deviance of one fold. ``data`` are X, y, the weights and the groups."""
     trained = Model.of(refitted(template, *(rows_of(values, train) for values in data)))
     bound = trained.on(*(rows_of(values, test) for values in data[:3]))
@@ -74,7 +88,10 @@ def _held_out(template: Any, data: tuple[Any, ...], train: Array, test: Array) -
     count = block.frequency if trained.fit.family.without_scale().scale.estimated else block.weights
     mean = np.nan if np.isnan(trained.fitted.loglik) else trained.fitted.mean_loglik(bound.seen)
     loglik = mean * block.filled(count).sum()
-    return np.array([loglik, trained.fitted.mean_deviance(bound.seen) * block.filled(block.weights).sum()])
+    deviance = (yardstick or trained.fit.family).comparable_deviance
+    return np.array(
+        [loglik, block.weighted_sum(bound.row_wise(lambda rows: deviance(rows.y, rows.mean(), rows.block.trials)))]
+    )
 
 
 def _splits(cv: Any, X: Any, y: Any, groups: Any, counted: Array, random_state: Any) -> list[tuple[Array, Array]]:
@@ -139,14 +156,20 @@ def compare_models(
         models = [_ensure_fitted(model, X, y, sample_weight, groups) for model in models]
     models, rows = named_models(models), {}
     bounds = {name: Model.of(model).on_training_rows(X, y, sample_weight) for name, model in models.items()}
-    discrete = {bound.model.fit.family.support.discrete for bound in bounds.values()}
-    if len(discrete) > 1:
-        raise ValueError("A density and a probability are on different scales, so these likelihoods do not compare.")
+    families = [bound.model.fit.family for bound in bounds.values()]
+    has_zeros = any((bound.seen.y == 0).any() for bound in bounds.values())
+    if len({likelihood_measure(family, has_zeros=has_zeros) for family in families}) > 1:
+        raise ValueError(
+            "A density and a probability are on different scales, so these likelihoods do not compare. Compare the "
+            "models' predictions with cross_val_score and a metric such as the squared error."
+        )
+    # Counts with and without a limit share only the Poisson's deviance.
+    yardstick = Poisson() if {family.support for family in families} == {COUNTS, SUCCESSES} else None
     for name, bound in bounds.items():
         fitted, fit, block = bound.model.fitted, bound.model.fit, bound.block
         rows[name] = {"loglik": fitted.comparable_loglik, "df": fit.df, "aic": fitted.aic, "bic": fitted.bic}
         rows[name] |= {"cv_loglik": np.nan, "cv_deviance": np.nan, "observed_zeros": block.total(block.y == 0)[0]}
-        draws = bound.given_y() if True in discrete else []
+        draws = bound.given_y() if fit.family.support.has_zeros else []
         expected = [draw.zero_probability() for draw in draws] or [np.zeros(block.n_rows)]
         rows[name]["expected_zeros"] = block.total(np.array(expected)).mean()
         rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
@@ -162,7 +185,7 @@ def compare_models(
         data = X, y, sample_weight, groups
         templates = [for_prediction(models[name], is_mixed=bool(bounds[name].model.fit.random)) for name in models]
         folds = Parallel(n_jobs)(
-            delayed(_held_out)(template, data, *split) for template in templates for split in splits
+            delayed(_held_out)(template, data, yardstick, *split) for template in templates for split in splits
         )
         # Repeated splitters test each row several times.
         passes = sum(len(test) for _, test in splits) / np.count_nonzero(counted)

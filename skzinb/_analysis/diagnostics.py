@@ -71,14 +71,14 @@ def _scale_parameter(fit: Fit) -> float:
     return fit.dispersion if fit.family.is_scaled and not fit.layout.has_dispersion_part else 1.0
 
 
-def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, *, discrete: bool) -> Array:
-    """Return normal scores of y, from whichever tail is the smaller and in logs."""
-    share = rng.random(len(y)) if discrete else 0.0
+def quantile_residuals(distribution: Any, y: Array, rng: np.random.Generator, has_mass: Array) -> Array:
+    """Return normal scores of y, from the smaller tail and in logs. A y that ``has_mass`` is spread out."""
+    share = rng.random(len(y)) * has_mass
     log_mass = log_probability(distribution, y)
     tails = []
-    for tail, step, of_mass in ((distribution.cdf(y - discrete), -1, share), (distribution.sf(y), 1, discrete - share)):
+    for tail, step, of_mass in ((distribution.cdf(y - has_mass), -1, share), (distribution.sf(y), 1, has_mass - share)):
         # Where a tail underflows, its terms fall off geometrically.
-        gap = 1.0 if discrete else 1e-6 * np.abs(y)
+        gap = np.where(has_mass, 1.0, 1e-6 * np.abs(y))
         fall = np.minimum(log_probability(distribution, y + step * gap) - log_mass, -1e-300)
         beyond = np.where(tail > 1e-290, np.log(tail), log_mass + np.log(gap) + fall - np.log(-np.expm1(fall)))
         tails.append(np.logaddexp(beyond, log_mass + np.log(of_mass)))
@@ -142,7 +142,9 @@ def residuals(
         if discrete and (observed != observed.round()).any():
             raise ValueError("Quantile residuals need whole counts, and y has fractions. Use kind='pearson'.")
         distribution = next(bound.prediction().given_y(rng := np.random.default_rng(random_state))).distribution()
-        values = quantile_residuals(distribution, observed, rng, discrete=discrete)
+        values = quantile_residuals(
+            distribution, observed, rng, discrete | (family.support.has_zeros & (observed == 0))
+        )
     else:
         values = bound.row_wise(partial(_residuals, kind))
     if standardized:

@@ -176,7 +176,7 @@ def marginal_effects(
     check_choice("method", method, ("delta", "bootstrap"))
     check_level(level)
     unwrapped = Model.of(model, varying=(outcome, method) == ("mean", "delta"))
-    if outcome == "zero" and not (family := unwrapped.fit.family).needs_whole_numbers:
+    if outcome == "zero" and not (family := unwrapped.fit.family).gives_zero_probability:
         raise ValueError(f"This model ({family.title}) gives no probability of a zero.")
     keep = unwrapped.weighted_rows(X, sample_weight)
     rows = scenarios = Scenarios(unwrapped, X, keep, sample_weight)

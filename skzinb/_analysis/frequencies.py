@@ -9,22 +9,28 @@ from skzinb._analysis.binding import Model
 from skzinb._core.options import check_whole
 from skzinb._core.threads import numerics
 
-_MOST_BARS = 60
+_MOST_BARS, _AMOUNT_BARS = 60, 20
 
 
 @numerics()
 def count_frequencies(model: Any, X: Any, y: Any, max_count: int | None, sample_weight: Any) -> pd.DataFrame:
-    """Return the ``observed`` and ``expected`` number of rows at each ``count``."""
+    """Return the ``observed`` and ``expected`` number of rows at each ``count``, to which amounts are rounded up."""
     bound = Model.of(model).on(X, y, sample_weight)
     family, block = bound.model.fit.family, bound.block
-    if not family.support.discrete:
-        raise ValueError(f"This plot needs a model of counts, which this one ({family.title}) is not.")
-    if max_count is None:
-        max_count = int(np.clip(np.quantile(block.y, 0.99), min(block.y.max(), 5), _MOST_BARS))
-    counts = np.arange(check_whole("max_count", max_count, 0, 10_000) + 1)
+    if not family.support.has_zeros:
+        raise ValueError(f"This plot needs a model of counts or of amounts with zeros, not this one ({family.title}).")
     distributions = [prediction.distribution() for prediction in bound.given_y()]
-    expected = (np.mean([distribution.pmf(count) for distribution in distributions], axis=0) for count in counts)
-    totals = [block.total(np.vstack([block.y == k, shares])) for k, shares in zip(counts, expected, strict=True)]
+    if family.support.discrete:
+        if max_count is None:
+            max_count = int(np.clip(np.quantile(block.y, 0.99), min(block.y.max(), 5), _MOST_BARS))
+        counts = np.arange(check_whole("max_count", max_count, 0, 10_000) + 1)
+        rows = (np.vstack([block.y == k, np.mean([one.pmf(k) for one in distributions], axis=0)]) for k in counts)
+        totals = np.array(list(map(block.total, rows)))
+    else:
+        top = np.quantile(block.y[block.y > 0], 0.95) if max_count is None and block.y.any() else max_count or 1
+        counts = np.linspace(0, top, _AMOUNT_BARS + 1)
+        rows = (np.vstack([block.y <= k, np.mean([one.cdf(k) for one in distributions], axis=0)]) for k in counts)
+        totals = np.diff(list(map(block.total, rows)), axis=0, prepend=0)
     return pd.DataFrame(totals, columns=["observed", "expected"]).assign(count=counts)
 
 

@@ -80,4 +80,4 @@ class Scorer:
 log_likelihood_scorer = Scorer("log_likelihood", "Score by the mean log-likelihood of the given rows.")
 neg_aic_scorer = Scorer("neg_aic", "Score by minus AIC. Use it with ``cv=InSample()``; it refuses other rows.")
 neg_bic_scorer = Scorer("neg_bic", "Score by minus BIC. Use it with ``cv=InSample()``; it refuses other rows.")
-neg_deviance_scorer = Scorer("neg_deviance", "Score by minus the mean deviance, the Poisson's for all count models.")
+neg_deviance_scorer = Scorer("neg_deviance", "Score by minus the mean deviance, which is the one that ``score`` uses.")

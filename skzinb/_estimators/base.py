@@ -213,7 +213,8 @@ class LikelihoodRegressor(RegressorMixin, Stored):
         -------
         distribution
             With scipy's ``pmf``, ``logpmf``, ``cdf``, ``sf``, ``ppf``, ``rvs``, ``mean`` and
-            ``var``. That of a count model also has ``structural_zero_probability``.
+            ``var``. That of a count or a two-part model also has ``structural_zero_probability``. One
+            of amounts with zeros has ``pdf`` and ``logpdf``, and ``pmf(0)`` is the chance of a zero.
         """
         with numerics():
             return record_of(self).prediction(self._new_rows(X)[0]).distribution()
@@ -247,8 +248,9 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D², the share of the deviance that the model explains.
 
-        All count models use the Poisson deviance, so that their scores compare. The null model is
-        a constant with the exposure and the mean part's offsets, fitted to these rows.
+        All count models use the Poisson deviance, so that their scores compare; all with ``trials``
+        the binomial's, and all of amounts with zeros the Tweedie's at a power of 1.5. The null model
+        is a constant with the exposure and the mean part's offsets, fitted to these rows.
 
         Parameters
         ----------

@@ -14,13 +14,16 @@ _SECTIONS = {
     "count_family": """family : {"negbin", "poisson", "negbin1", "genpoisson", "compoisson"}, default="negbin"
         The distribution of the counts. Their variance is μ + αμ², μ, μ(1 + α) for the next two, and
         about μ / ν for the COM-Poisson, which alone can scatter less than the Poisson.""",
+    "trials": """trials : str, optional
+        The column that holds the most that y can be, such as a child's teeth. y counts the successes.""",
     "dispersion": """dispersion : str or list of str, default="1"
         A formula for the logarithm of the dispersion, in a family that has one.""",
     "zero_link": """zero_link : {"auto", "logit", "probit", "cloglog"}, default="auto"
         The link of the zero part. ``"auto"`` is the logit, but for a hurdle with an ``exposure``.""",
     "prior": """prior : {"auto", "weak", None}, default="auto"
         ``"auto"`` is maximum likelihood where the data determine it, and adds a weak prior where
-        they do not. ``"weak"`` always adds it, and None never. Continuous responses take none.""",
+        they do not. ``"weak"`` always adds it, and None never. A response without zeros takes none,
+        except on a ``dispersion`` formula.""",
     "handle_unknown": """handle_unknown : {"error", "average"}, default="error"
         What a level that the training rows lack gets: an error, or the average of the levels'
         effects on the linear predictor, weighted by their shares of the training rows.""",
@@ -79,8 +82,8 @@ _SECTIONS = {
     random_sd_, random_effects_ : float, Series
         With a single random intercept, just its standard deviation and its modes.""",
     "fit": """dispersion_ : float
-        A count's α (0 for the Poisson) or 1 / ν, and otherwise, or under ``cov_type="quasi"``,
-        Pearson's φ. NaN if it has a formula.
+        The family's α (0 for the Poisson), 1 / ν, φ or variance of log y. Where R has Pearson's φ,
+        and under ``cov_type="quasi"``, it is that. NaN if it has a formula.
     dispersion_intercept_, dispersion_coef_, dispersion_coef_names_
         The coefficients of such a formula.
     loglik_, aic_, bic_ : float

@@ -1,15 +1,18 @@
 """Generalised linear models."""
 
 from dataclasses import KW_ONLY
+from numbers import Real
+from typing import Any
 
 from skzinb._core.options import check_choice
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._estimators.family_names import check_family, check_trials
 from skzinb._estimators.stored import estimator
 from skzinb._families import FAMILIES, Count, Family, Truncated
 from skzinb._families.base import family_names
 from skzinb._families.glm import Linked
-from skzinb._families.links import LINKS
+from skzinb._families.tweedie import ScaledTweedie, Tweedie
 
 
 @estimator
@@ -45,7 +48,7 @@ class CountGLMRegressor(LikelihoodRegressor):
     truncated: bool = False
 
     def _family(self) -> Family:
-        check_choice("family", self.family, family_names(Count))
+        check_family(self.family, family_names(Count))
         check_choice("truncated", self.truncated, (False, True))
         counts = FAMILIES[self.family]()
         if self.truncated and not counts.scale.has_likelihood:
@@ -61,13 +64,16 @@ class GLMRegressor(LikelihoodRegressor):
     Parameters
     ----------
     %(mean)s
-    family : {"gaussian", "binomial", "gamma", "inverse_gaussian"}, default="gaussian"
-        The distribution. For counts use ``CountGLMRegressor``.
+    family : str, default="gaussian"
+        ``"gaussian"``, ``"binomial"``, ``"betabinomial"``, ``"gamma"``, ``"inverse_gaussian"``, or
+        ``"tweedie"`` for amounts with zeros. For counts use ``CountGLMRegressor``.
     link : str, optional
         ``"identity"``, ``"log"``, ``"logit"``, ``"probit"``, ``"cloglog"``, ``"inverse"``,
-        ``"inverse_squared"`` or ``"sqrt"``. By default the family's canonical link, as in R.
-    trials : str, optional
-        The column of the binomial's denominators. y is then the number of successes.
+        ``"inverse_squared"`` or ``"sqrt"``. By default the family's canonical link, as in R. The
+        Tweedie has the log link only.
+    %(trials)s
+    power : float or "auto", default="auto"
+        The p, between 1 and 2, of the Tweedie's variance φ μ^p. ``"auto"`` estimates it.
     variance_components : {"reml", "ml"}, default="reml"
         How a Gaussian model with the identity link estimates the variances of its random effects.
         All other models, and any with a ``dispersion`` formula, use maximum likelihood.
@@ -82,6 +88,8 @@ class GLMRegressor(LikelihoodRegressor):
     Attributes
     ----------
     %(coefficients)s
+    power_ : float
+        The Tweedie's power.
     %(fit)s
     %(deviances)s
     %(effects)s
@@ -91,15 +99,30 @@ class GLMRegressor(LikelihoodRegressor):
     family: str = "gaussian"
     link: str | None = None
     trials: str | None = None
+    power: float | str = "auto"
     variance_components: str = "reml"
 
     def _family(self) -> Family:
-        if self.family in family_names(Count):
-            raise ValueError(f"For counts use CountGLMRegressor(family={self.family!r}).")
-        check_choice("family", self.family, family_names(Linked))
+        check_family(self.family, family_names(Linked))
         kind = FAMILIES[self.family]
         link = kind.default_link if self.link is None else self.link
-        check_choice("link", link, LINKS)
-        if not kind.support.bounded and self.trials is not None:
-            raise ValueError(f"trials is the denominator of family='binomial'; family={self.family!r} has none.")
-        return kind(link)
+        check_choice("link", link, kind.links)
+        check_trials(family := kind(link), self.trials, are_needed=len(family.parameters) > 1)
+        if self.power != "auto" and not (
+            kind is Tweedie and isinstance(self.power, Real) and 1 < float(self.power) < 2
+        ):
+            raise ValueError(
+                f"power={self.power!r} must be 'auto' or, for family='tweedie', a number between 1 and 2. Powers of 0, "
+                "1, 2 and 3 are the Gaussian, Poisson, Gamma and inverse Gaussian families."
+            )
+        return (
+            ScaledTweedie(Tweedie(link, None if self.power == "auto" else float(self.power)))
+            if kind is Tweedie
+            else family
+        )
+
+    def _attributes(self) -> dict[str, Any]:
+        out, fit = super()._attributes(), self._record.fit
+        if isinstance(fit.family, ScaledTweedie):
+            out["power_"] = fit.family.base.power or fit.params[fit.layout["power"]].item()
+        return out

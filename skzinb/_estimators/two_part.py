@@ -6,14 +6,13 @@ from typing import Any
 from skzinb._core.options import check_choice
 from skzinb._estimators.base import LikelihoodRegressor
 from skzinb._estimators.docstrings import with_shared_sections
+from skzinb._estimators.family_names import AMOUNTS, check_family, check_trials, discrete_family, discrete_names
 from skzinb._estimators.stored import estimator
-from skzinb._families import FAMILIES, Count, Family, Hurdle, ZeroInflated
-from skzinb._families.base import family_names
-
-
-def _counts(family: str) -> Count:
-    check_choice("family", family, [name for name in family_names(Count) if FAMILIES[name].scale.has_likelihood])
-    return FAMILIES[family]()
+from skzinb._families import Family, Hurdle, Scaled, ZeroInflated
+from skzinb._families.amount_hurdle import AmountHurdle, EventHurdle
+from skzinb._families.bounded_marginal import BoundedMarginal
+from skzinb._families.glm import Gamma
+from skzinb._families.lognormal import Lognormal
 
 
 def _link(zero_link: str, automatic: str = "logit") -> str:
@@ -26,6 +25,7 @@ class _Mixture(LikelihoodRegressor):
     zero: Any = None
     _: KW_ONLY
     zero_link: str = "auto"
+    trials: str | None = None
     n_starts: int | str = "auto"
 
 
@@ -36,13 +36,15 @@ class ZINBMarginalRegressor(_Mixture):
 
     With probability π a row is a structural zero, and otherwise a count with mean μ. The mean part
     is log E[Y] = log((1 - π) μ), so exp(coefficient) is a ratio of overall means. The zero part is
-    logit π.
+    logit π. With ``trials`` the mean part is logit(E[Y] / trials), and gives ratios of overall odds.
 
     Parameters
     ----------
     %(mean)s
     %(zero)s
     %(count_family)s
+        Or, with ``trials``, ``"binomial"`` or ``"betabinomial"``.
+    %(trials)s
     %(zero_link)s
     %(dispersion)s
     %(prior)s
@@ -70,7 +72,10 @@ class ZINBMarginalRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_counts(self.family), marginal=True, zero_link=_link(self.zero_link))
+        base = discrete_family(self.family, self.trials)
+        return (BoundedMarginal if base.support.bounded else ZeroInflated)(
+            base, marginal=True, zero_link=_link(self.zero_link)
+        )
 
 
 @estimator
@@ -87,6 +92,8 @@ class ZeroInflatedRegressor(_Mixture):
     %(mean)s
     %(zero)s
     %(count_family)s
+        Or, with ``trials``, ``"binomial"`` or ``"betabinomial"``.
+    %(trials)s
     %(zero_link)s
     %(dispersion)s
     %(prior)s
@@ -106,23 +113,29 @@ class ZeroInflatedRegressor(_Mixture):
     """
 
     def _family(self) -> Family:
-        return ZeroInflated(_counts(self.family), zero_link=_link(self.zero_link))
+        return ZeroInflated(discrete_family(self.family, self.trials), zero_link=_link(self.zero_link))
 
 
 @estimator
 @with_shared_sections
 class HurdleRegressor(LikelihoodRegressor):
-    """A binary regression of Y = 0, and a count truncated at zero for the rest.
+    """A binary regression of Y = 0, and a truncated count or a positive amount for the rest.
 
     The zero part is logit P(Y = 0), so its signs are opposite to those of R's ``pscl::hurdle``.
     An ``exposure`` acts on both parts, and the zero part is then cloglog P(Y > 0), with the log
-    exposure as its offset. The ``offset`` column acts on the count part only.
+    exposure as its offset. The ``offset`` column acts on the mean part only.
+
+    For amounts the mean part is log E[Y | Y > 0]. With an exposure in both parts it is the log mean
+    of one event, such as a claim, so that E[Y] is proportional to the exposure.
 
     Parameters
     ----------
     %(mean)s
     %(zero)s
     %(count_family)s
+        Or, with ``trials``, ``"binomial"`` or ``"betabinomial"``.
+        Or ``"gamma"`` or ``"lognormal"``, for amounts such as costs.
+    %(trials)s
     %(zero_link)s
     %(dispersion)s
     %(prior)s
@@ -145,9 +158,16 @@ class HurdleRegressor(LikelihoodRegressor):
     zero: Any = None
     _: KW_ONLY
     zero_link: str = "auto"
+    trials: str | None = None
     exposure_parts: str = "both"
 
     def _family(self) -> Family:
         check_choice("exposure_parts", self.exposure_parts, ("both", "mean"))
-        link = _link(self.zero_link, "logit" if self.exposure is None or self.exposure_parts == "mean" else "cloglog")
-        return Hurdle(_counts(self.family), zero_link=link)
+        check_family(self.family, [*discrete_names(), *AMOUNTS])
+        has_events = self.exposure is not None and self.exposure_parts == "both"
+        link = _link(self.zero_link, "cloglog" if has_events else "logit")
+        if self.family not in AMOUNTS:
+            return Hurdle(discrete_family(self.family, self.trials), link)
+        base = Scaled(Gamma("log")) if self.family == "gamma" else Lognormal()
+        check_trials(base, self.trials, are_needed=False)
+        return (EventHurdle if has_events else AmountHurdle)(base, link)

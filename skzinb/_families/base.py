@@ -55,6 +55,8 @@ class Family(ABC):
     fixed_dispersion: ClassVar[float] = 1.0
     # What every y has at least, so that the mean's intervals are symmetric in the link of the excess over it.
     least_count: ClassVar[int] = 0
+    # What to tell the user if some rows are ``at_bound``.
+    bound: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -72,9 +74,26 @@ class Family(ABC):
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         """Return which values of y are impossible, and the rule that they break."""
 
+    @property
     @abstractmethod
+    def yardstick(self) -> Family:
+        """The family of one parameter by whose deviance predicted means compare: the Poisson for all counts."""
+
     def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
-        """Return the unit deviances by which predicted means compare: the Poisson's for all count models."""
+        """Return those unit deviances. A family that is its own yardstick overrides this."""
+        return self.yardstick.comparable_deviance(y, mean, trials)
+
+    def zero_derivatives(self, eta: Predictors, trials: Array | None = None) -> Derivatives:
+        """Return log P(Y = 0) and its derivatives, with all their digits even where that probability is near 1."""
+        return self.derivatives(np.zeros(1), eta, trials)
+
+    def at_bound(self, eta: Predictors) -> Array:
+        """Say which rows press against a bound that ties the predictors together. Only one with ``bound`` has any."""
+        raise NotImplementedError
+
+    def easier_forms(self) -> list[Family]:
+        """Return any families whose maxima are easier to reach, and lead one by one to this family's."""
+        return []
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         """Return any part of the log-likelihood that depends on y alone. It is 0 where y is."""
@@ -124,6 +143,10 @@ class Family(ABC):
     @property
     def needs_whole_numbers(self) -> bool:
         return self.support.discrete and not self.scale.estimated
+
+    @property
+    def gives_zero_probability(self) -> bool:
+        return self.support.has_zeros and not self.scale.estimated
 
     def explanation(self) -> list[str]:
         """Return the sentences with which a summary says what the parameters mean."""
@@ -187,11 +210,14 @@ class Family(ABC):
         """Return the highest value of ``derivatives`` that any mean part could give each row."""
         alike = trials is None and all(np.size(predictor) == 1 for predictor in eta[1:])
         values, index = np.unique(y, return_inverse=True) if alike else (y, ...)
-        at = self.link.forward(np.maximum(values, self.support.discrete))
+        rates = np.maximum(values, self.support.discrete) if trials is None else values.clip(0.5, trials - 0.5) / trials
+        at = self.link.forward(rates)
         others = [np.ravel(predictor) if alike else predictor for predictor in eta[1:]]
-        # The least count is fitted best in the limit.
+        # The least count, and the most, are fitted best in the limit.
         low, is_least = at + _BRACKET[0], self.support.discrete & (values == self.least_count)
         at, high = np.where(is_least, low, [at, at + _BRACKET[1]])
+        if trials is not None:
+            low, at, high = np.where((values == trials) & ~is_least, at - _BRACKET[0], [low, at, high])
         for _ in range(_MOST_STEPS):
             value, (score, *_), information = self.derivatives(values, [at, *others], trials)
             low, high = np.where(score > 0, at, low), np.where(score > 0, high, at)
@@ -277,9 +303,19 @@ class ExponentialFamily(Family):
     def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
         return self.derivatives(self.mean(eta, trials), eta, trials).information
 
+    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
+        return zero_and_mean(distribution)
+
     @property
     def is_orthogonal(self) -> bool:
         return True
+
+
+def zero_and_mean(distribution: Any) -> Iterator[tuple[Array, Array]]:
+    """Yield 0 and the mean of the positive values, with their weights, for an information that is linear there."""
+    positive = distribution.sf(0)
+    yield np.zeros(positive.shape), 1 - positive
+    yield np.where(positive > 1e-300, distribution.mean() / positive, 1), positive
 
 
 def family_names(kind: type) -> list[str]:

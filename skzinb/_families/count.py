@@ -21,18 +21,16 @@ class Count(Family):
 
     support, fixed_dispersion = COUNTS, 0.0
 
-    def zero_derivatives(self, eta: Predictors) -> Derivatives:
-        """Return log P(Y = 0) and its derivatives."""
-        return self.derivatives(np.zeros(1), eta)
+    @property
+    def yardstick(self) -> Family:
+        return Poisson()
 
     def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
         return self.link.inverse(eta[0])
 
-    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
-        return -2 * poisson_value(y, np.maximum(mean, 1e-290))[0]
-
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
-        return y < 0, "counts cannot be negative. If these are codes for missing values, remove the rows"
+        rule = "counts cannot be negative. If these are codes for missing values, remove the rows"
+        return y < 0, f"{rule}; otherwise use GLMRegressor(family='gaussian')"
 
     def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
         # No residual is far out, and the weights are a geometric count's, so that no outlier can dominate.
@@ -73,12 +71,6 @@ class ExponentialCount(ExponentialFamily, Count):
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return saturated_poisson(y)
 
-    def information_nodes(self, distribution: Any, loglik: Loglik) -> Iterator[tuple[Array, Array]]:
-        # Among positive counts the information is linear in y, so their mean stands for them all.
-        positive = distribution.sf(0)
-        yield np.zeros(positive.shape), 1 - positive
-        yield np.maximum(distribution.mean() / positive.clip(min=1e-300), 1), positive
-
 
 class Poisson(ExponentialCount):
     """A variance equal to the mean."""
@@ -87,6 +79,9 @@ class Poisson(ExponentialCount):
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         return count_derivatives(y, eta[0], None)
+
+    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
+        return -2 * poisson_value(y, np.maximum(mean, 1e-290))[0]
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
         return CountDistribution(eta[0], 0.0)

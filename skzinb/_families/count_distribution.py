@@ -110,13 +110,19 @@ class CountDistribution(Discrete):
         CountDistribution
         """
         out = cls(np.zeros(1), 0.0, logit)
-        out._counts = counts._counts if isinstance(counts, CountDistribution) else counts
+        out._counts = count_part(counts)
         return out
 
     @property
     def structural_zero_probability(self) -> Array:
         """The probability π that each row is a structural zero."""
         return special.expit(self._logit) + np.zeros_like(self._counts.mean())
+
+    @property
+    def largest(self) -> Any:
+        """The most that Y can be."""
+        counts = self._counts
+        return counts.support()[1] if hasattr(counts, "dist") else getattr(counts, "largest", np.inf)
 
     @cached_property
     def _log_count_zero(self) -> Array:
@@ -218,12 +224,17 @@ class HurdleDistribution(CountDistribution):
         return out
 
 
+def count_part(distribution: Any) -> Any:
+    """Return the counts as they were before they got other zeros."""
+    return distribution._counts if isinstance(distribution, CountDistribution) else distribution
+
+
 def weighted_counts(distribution: Any, loglik: Callable[[Array], Array]) -> Iterator[tuple[Array, Array]]:
     """Yield values of y with weights, over which a function that is smooth above 0 sums to its expectation.
 
     They need not be whole numbers, so ``loglik`` has to continue the log-probabilities between those.
     """
-    counts = distribution._counts if isinstance(distribution, CountDistribution) else distribution
+    counts = count_part(distribution)
     (low, high), left = bulk_of(counts.mean(), counts.var()), 1 - distribution.pmf(0)
     yield np.zeros(low.shape), 1 - left
     for step, weight in (strides(high - low, at, MOST_TERMS) for at in np.arange(MOST_TERMS)):

@@ -1,4 +1,4 @@
-"""Distributions on 0, 1, 2 and so on, one for each row, with scipy's method names."""
+"""Distributions, one for each row, with scipy's method names; and those among them on 0, 1, 2 and so on."""
 
 from abc import ABC, abstractmethod
 from dataclasses import fields
@@ -34,8 +34,8 @@ def log_probability(distribution: Any, y: Array) -> Array:
     return distribution.logpmf(y) if discrete else distribution.logpdf(y)
 
 
-class Discrete(ABC):
-    """What follows from the mass and tail functions of a distribution on 0, 1, 2, and so on."""
+class Distribution(ABC):
+    """What follows from the mass and tail functions of any distribution."""
 
     @abstractmethod
     def logpmf(self, k: ArrayLike) -> Array:
@@ -57,6 +57,10 @@ class Discrete(ABC):
     def var(self) -> Array:
         """Return Var[Y]."""
 
+    @abstractmethod
+    def ppf(self, q: ArrayLike) -> Array:
+        """Return the smallest y with P(Y ≤ y) ≥ q."""
+
     def pmf(self, k: ArrayLike) -> Array:
         """Return P(Y = k)."""
         return np.exp(self.logpmf(k))
@@ -64,6 +68,19 @@ class Discrete(ABC):
     def std(self) -> Array:
         """Return the standard deviation of Y."""
         return np.sqrt(self.var())
+
+    def interval(self, confidence: float) -> tuple[Array, Array]:
+        """Return equal-tailed limits that hold at least this probability."""
+        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+
+
+class Discrete(Distribution):
+    """A distribution on 0, 1, 2, and so on."""
+
+    @property
+    def largest(self) -> Any:
+        """The most that Y can be."""
+        return np.inf
 
     @quietly
     def ppf(self, q: ArrayLike) -> Array:
@@ -73,13 +90,9 @@ class Discrete(ABC):
         # The slack makes ppf(cdf(k)) equal k despite rounding.
         target = np.where(inside, q, 0.5) * (1 - 1e-14)
         low, high = np.full(q.shape, -1.0), np.floor(mean)
-        while (short := (self.cdf(high) < target) & (high < 1e300)).any():
-            low, high = np.where(short, high, low), np.where(short, 2 * high + 1, high)
+        while (short := (self.cdf(high) < target) & (high < np.minimum(self.largest, 1e300))).any():
+            low, high = np.where(short, high, low), np.where(short, np.minimum(2 * high + 1, self.largest), high)
         while (((middle := np.floor((low + high) / 2)) > low) & (middle < high)).any():
             reached = self.cdf(middle) >= target
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.select([inside, q == 0, q == 1], [high, -1.0, np.inf], np.nan)
-
-    def interval(self, confidence: float) -> tuple[Array, Array]:
-        """Return equal-tailed limits that hold at least this probability."""
-        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+        return np.select([inside, q == 0, q == 1], [high, -1.0, self.largest], np.nan)

@@ -1,35 +1,37 @@
-"""The Gaussian, Gamma, inverse Gaussian and binomial families, with any link."""
+"""The Gaussian, Gamma and inverse Gaussian families, with any link."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from skzinb._core import Array, cached_property
-from skzinb._families.base import Cells, Derivatives, ExponentialFamily, Predictors
-from skzinb._families.count_kernel import saturated_poisson
+from skzinb._families.base import Cells, Derivatives, ExponentialFamily, Family, Predictors
 from skzinb._families.links import LINKS, Jet
 from skzinb._families.parameters import Parameter
 from skzinb._families.special import stirling_remainder
-from skzinb._families.support import FREE, POSITIVE, REAL, RESIDUAL_VARIANCE, SUCCESSES
-
-_TINY = np.finfo(float).tiny
+from skzinb._families.support import FREE, POSITIVE, REAL, RESIDUAL_VARIANCE
 
 
 @dataclass(frozen=True)
-class Linked(ExponentialFamily):
+class Linked(Family):
     """A one-part family whose link is a choice."""
 
     link_name: str
     default_link: ClassVar[str]
+    links: ClassVar[tuple[str, ...]] = tuple(LINKS)
     # The other links under which the log-likelihood is concave.
     concave_links: ClassVar[tuple[str, ...]] = ()
 
     @property
     def title(self) -> str:
-        return f"{self.label} GLM, {self.link_name} link"
+        return f"{super().title} GLM, {self.link_name} link"
+
+    @property
+    def yardstick(self) -> Family:
+        return self
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
@@ -58,7 +60,7 @@ class Linked(ExponentialFamily):
         return self.link_name != self.default_link
 
 
-class PowerVariance(Linked):
+class PowerVariance(ExponentialFamily, Linked):
     """A continuous family with Var[Y] = φ μ^power."""
 
     power: ClassVar[int]
@@ -105,8 +107,8 @@ class PowerVariance(Linked):
         return mean**self.power
 
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
-        rule = f"the {self.label} family needs values above 0. Remove those rows or choose another family"
-        return y <= self.support.lowest, rule
+        others = "family='gaussian'" if (y < 0).any() else "family='tweedie', or HurdleRegressor(family='gamma')"
+        return y <= self.support.lowest, f"the {self.label} family needs values above 0. For these, use {others}"
 
     def normaliser(self, precision: Array) -> Jet:
         """Return what 1 / φ adds to the log-likelihood, with its derivatives in log(1 / φ)."""
@@ -169,49 +171,3 @@ class InverseGaussian(PowerVariance):
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
         return stats.invgauss(self.mean(eta) * scale, scale=1 / scale)
-
-
-def _saturated(successes: Array, failures: Array) -> Array | float:
-    """Return the binomial log-likelihood, less its constant, at each row's own share."""
-    if not np.vdot(successes, failures):
-        return 0.0
-    size = successes + failures
-    return special.xlogy(successes, successes / size) + special.xlogy(failures, failures / size)
-
-
-class Binomial(Linked):
-    """Successes out of a known number of trials."""
-
-    name, label, default_link, support = "binomial", "Binomial", "logit", SUCCESSES
-    concave_links = "probit", "cloglog", "log", "identity"
-
-    def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
-        size = 1.0 if trials is None else trials
-        failures = size - y
-        value, score, information = self.link.binomial(eta[0], y, failures)
-        value -= _saturated(y, failures)
-        return Derivatives(value, [score], {(0, 0): information})
-
-    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
-        size = 1.0 if trials is None else trials
-        p, failures = np.minimum(np.maximum(mean / size, _TINY), 1 - 1e-16), size - y
-        return 2 * (_saturated(y, failures) - y * np.log(p) - failures * np.log(1 - p))
-
-    def constant(self, y: Array, trials: Array | None = None) -> Array:
-        size = 1.0 if trials is None else trials
-        out, mixed = np.zeros(y.shape), (y > 0) & (y < size)
-        if np.count_nonzero(mixed):
-            y, size = y[mixed], np.broadcast_to(size, y.shape)[mixed]
-            out[mixed] = saturated_poisson(y) + saturated_poisson(size - y) - saturated_poisson(size)
-        return out
-
-    def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> Any:
-        return stats.binom(1 if trials is None else trials.round().astype(np.int64), self.mean(eta).clip(0, 1))
-
-    def variance(self, eta: Predictors, mean: Array, trials: Array | None = None) -> Array:
-        return mean * np.maximum(1 - (mean if trials is None else mean / trials), 1e-17)
-
-    def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
-        if trials is None:
-            return (y < 0) | (y > 1), "it must be 0 or 1. For counts of successes, name the denominator with trials="
-        return (y < 0) | (y > trials), "successes must lie between 0 and the number of trials"

@@ -42,7 +42,7 @@ class LinearNegativeBinomial(LinearVarianceCount):
         usual.information[1, 1][positive] += information
         return _in_own_predictors(usual)
 
-    def zero_derivatives(self, eta: Predictors) -> Derivatives:
+    def zero_derivatives(self, eta: Predictors, trials: Array | None = None) -> Derivatives:
         return _in_own_predictors(count_derivatives(np.zeros(1), *_held(eta), precise=True))
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:

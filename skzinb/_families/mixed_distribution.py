@@ -14,8 +14,10 @@ from scipy import special
 
 from skzinb._core import Array, thresholds
 from skzinb._families.base import Family
+from skzinb._families.continuous import Continuous
 from skzinb._families.discrete import Discrete, log_probability, quietly
 from skzinb._families.parameters import MEAN, ZERO
+from skzinb._families.support import Support
 
 # Gauss-Hermite nodes for a moment, for a probability that changes slowly with the effect, and for one that hardly does.
 _MOMENT_NODES, _SLOW_NODES, _FEW_NODES = 81, 31, 9
@@ -25,7 +27,6 @@ _PANEL_NODES, _PANEL_REACH, _NORMAL_REACH = 32, 6.0, 8.5
 _FARTHEST = 40.0
 # The slow rule serves a change that is at least this wide, and at most this far out.
 _SLOW_WIDTH, _SLOW_DISTANCE = 0.7, 1.5
-_BISECTIONS = 48
 
 Rule = tuple[Array, Array]
 
@@ -71,7 +72,7 @@ def averaged_zero_part(family: Family, eta: list[Array], spreads: dict[int, Arra
 
 
 @dataclass(frozen=True, eq=False)
-class MixedDistribution(Discrete):
+class MixedDistribution(Discrete, Continuous):
     """The distribution of y in each row, where some parts have a normal effect that is not known.
 
     It has the methods of a frozen scipy distribution, discrete or continuous as the family is.
@@ -90,6 +91,14 @@ class MixedDistribution(Discrete):
     # Fixed nodes for the mean part, if they are known to be enough.
     n_nodes: int | None = None
 
+    @property
+    def support(self) -> Support:
+        return self.family.support
+
+    @property
+    def largest(self) -> Any:
+        return (1.0 if self.trials is None else self.trials) if self.support.bounded else np.inf
+
     def _moved(self, eta: list[Array], part: int, shift: Any) -> list[Array]:
         moved = eta[part] + shift
         return [*eta[:part], moved.clip(*self.limits) if part == MEAN else moved, *eta[part + 1 :]]
@@ -99,9 +108,8 @@ class MixedDistribution(Discrete):
         family, size = self.family, 1.0 if self.trials is None else self.trials
         y = np.maximum(k, 1.0) if family.support.discrete else k
         y = np.clip(k, 0.5, size - 0.5) if family.support.bounded else y
-        centre = family.link.forward(y / size)
-        if self._zero_part_moves_counts:
-            centre = centre + special.log_expit(-family.zero_logit(eta[ZERO]))
+        share = special.expit(-family.zero_logit(eta[ZERO])) if self._zero_part_moves_counts else 1
+        centre = family.link.forward(share * y / size)
         y, centre, _ = np.broadcast_arrays(y, centre, eta[MEAN])
         information = family.derivatives(y, [centre, *eta[1:]], self.trials).information[MEAN, MEAN]
         return centre, np.sqrt(self.scale / information)
@@ -128,7 +136,7 @@ class MixedDistribution(Discrete):
             return
         rule, link, spread = _hermite(_SLOW_NODES), self.family.parameters[ZERO].link, self.spreads[ZERO]
         if k is not None:
-            share = -np.expm1(self.eta[MEAN] - np.log(np.maximum(k, 1)))
+            share = 1 - self.family.mean(self.eta, self.trials) / np.maximum(k, 1)
             width = np.hypot(self._change(k, self.eta)[1], self.spreads.get(MEAN, 0)) / share / link.logits_per_unit
             rule = _adapted_rule((link.forward(share) - self.eta[ZERO]) / spread, width / spread)
         for node, log_weight in zip(*rule, strict=True):
@@ -170,15 +178,9 @@ class MixedDistribution(Discrete):
 
     def logpmf(self, k: ArrayLike) -> Array:
         """Return log P(Y = k)."""
-        return np.where((np.floor(k) == k) & self.family.support.discrete, self.loglik(k), -np.inf)
-
-    def logpdf(self, y: ArrayLike) -> Array:
-        """Return the log density of a continuous y."""
-        return self.loglik(y)
-
-    def pdf(self, y: ArrayLike) -> Array:
-        """Return the density of a continuous y."""
-        return np.exp(self.loglik(y))
+        if not self.support.discrete:
+            return Continuous.logpmf(self, k)
+        return np.where(np.floor(k) == k, self.loglik(k), -np.inf)
 
     def cdf(self, k: ArrayLike) -> Array:
         """Return P(Y ≤ k)."""
@@ -197,22 +199,9 @@ class MixedDistribution(Discrete):
         mean = self.mean()
         return self._average(lambda eta: (given := self._given(eta)).var() + (given.mean() - mean) ** 2)
 
-    @quietly
     def ppf(self, q: ArrayLike) -> Array:
         """Return the smallest y with P(Y ≤ y) ≥ q."""
-        if self.family.support.discrete:
-            return super().ppf(q)
-        q, mean, spread = np.broadcast_arrays(np.asarray(q, float), self.mean(), self.std())
-        # Either map takes the line to the support, with the bulk near 0.
-        is_positive, (low, high) = self.family.support.lowest == 0, np.multiply.outer([-100.0, 30.0], np.ones(q.shape))
-
-        def value(position: Array) -> Array:
-            return mean * np.exp(position) if is_positive else mean + spread * np.sinh(position)
-
-        for _ in range(_BISECTIONS):
-            reached = self.cdf(value(middle := (low + high) / 2)) >= q
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.select([(q > 0) & (q < 1), q == 0, q == 1], [value(high), self.family.support.lowest, np.inf], np.nan)
+        return Discrete.ppf(self, q) if self.support.discrete else Continuous.ppf(self, q)
 
     @quietly
     def interval(self, confidence: float) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ class NegativeBinomial(ExponentialCount):
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         return count_derivatives(y, eta[0], np.exp(eta[1]))
 
-    def zero_derivatives(self, eta: Predictors) -> Derivatives:
+    def zero_derivatives(self, eta: Predictors, trials: Array | None = None) -> Derivatives:
         return count_derivatives(np.zeros(1), eta[0], np.exp(eta[1]), precise=True)
 
     def dispersion_terms(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from skzinb._core import Array, cached_property
 from skzinb._families.base import Cells, Derivatives, Family, Predictors
-from skzinb._families.glm import PowerVariance
 from skzinb._families.parameters import DISPERSION, Logarithm, Parameter
 from skzinb._families.support import Support
 
@@ -16,7 +15,7 @@ from skzinb._families.support import Support
 class Scaled(Family):
     """Its second predictor is log φ. The rows' precisions, which divide φ, come in place of trials."""
 
-    base: PowerVariance
+    base: Any
 
     name = "scaled"
 
@@ -53,6 +52,10 @@ class Scaled(Family):
     def is_orthogonal(self) -> bool:
         return True
 
+    @property
+    def yardstick(self) -> Family:
+        return self.base.yardstick
+
     def without_scale(self) -> Family:
         return self.base
 
@@ -84,8 +87,8 @@ class Scaled(Family):
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         return self.base.invalid(y)
 
-    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
-        return self.base.comparable_deviance(y, mean)
+    def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
+        return self.derivatives(y, [self.link.forward(y), *eta[1:]], trials).value
 
     def starting_rate(self, response: Array, size: Array, unit: float) -> Array:
         return self.base.starting_rate(response, size, unit)

@@ -42,6 +42,16 @@ def series(lengths: Array) -> Iterator[tuple[Array, Array, Any]]:
             yield alike[at], *strides(lengths[alike[at]], np.arange(float(count))[:, None], count)
 
 
+def from_both_ends(lengths: Array, steps: Any) -> tuple[Array, Array]:
+    """Return the ``strides`` of sums whose terms need not fade at either end, from the first and from the last."""
+    # The two halves meet half a stride after their last steps.
+    wide = MOST_TERMS - _WIDENING_AT
+    offsets, weights = strides(MOST_TERMS + (lengths / 2 - MOST_TERMS) * wide / (wide - 0.5), steps, MOST_TERMS)
+    middle = (lengths - 1) / 2
+    is_used = np.array([offsets <= middle, offsets < middle])
+    return np.array([offsets, lengths - 1 - offsets]) * is_used, weights * is_used
+
+
 def bulk_of(mean: Array, variance: Array) -> tuple[Array, Array]:
     """Return the counts outside which the probabilities have fallen by ``REACH``, if no tail outlasts Consul's."""
     # His log-probability is under -(y - μ)² μ / (2 variance max(y, μ)).

@@ -21,10 +21,18 @@ class Support:
     cure: str = ""
 
 
-COUNTS = Support(True, 0.0, True, cure="For rates, pass the counts as y and name the denominator with exposure=.")
+COUNTS = Support(
+    True,
+    0.0,
+    True,
+    cure="For rates, pass the counts as y and name the denominator with exposure=. For amounts such as costs, use "
+    "HurdleRegressor(family='gamma') or GLMRegressor(family='tweedie').",
+)
 SUCCESSES = Support(
     True, 0.0, True, True, "For proportions, pass the successes as y and name the denominator with trials=."
 )
+# Exact zeros, and otherwise continuous.
+AMOUNTS = Support(False, 0.0, True)
 POSITIVE = Support(False, 0.0, False)
 REAL = Support(False, -np.inf, False)
 

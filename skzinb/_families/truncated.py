@@ -34,7 +34,7 @@ class Truncated(Wrapper):
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         # Below the limit, log P(Y > 0) is linear in log μ.
         held = np.maximum(eta[0], -LOG_MEAN_LIMIT)
-        count, zero = self.base.derivatives(y, eta), self.base.zero_derivatives([held, *eta[1:]])
+        count, zero = self.base.derivatives(y, eta, trials), self.base.zero_derivatives([held, *eta[1:]], trials)
         positive = -np.expm1(zero.value)
         odds = (1 - positive) / positive
         information = {
@@ -47,13 +47,14 @@ class Truncated(Wrapper):
         return Derivatives(count.value - np.log(positive) - (eta[0] - held), score, information)
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> HurdleDistribution:
-        counts = self.base.distribution([np.maximum(eta[0], -LOG_MEAN_LIMIT), *eta[1:]])
+        counts = self.base.distribution([np.maximum(eta[0], -LOG_MEAN_LIMIT), *eta[1:]], trials=trials)
         return HurdleDistribution.of(counts, None)
 
     def explanation(self) -> list[str]:
+        latent, ratios = self._mean_words
         return [
-            "The mean part is log mu of the count before it is truncated at zero: exp(estimate) is not a ratio of "
-            "overall means. marginal_effects gives those.",
+            f"The mean part is {latent} of the count before it is truncated at zero: exp(estimate) is not a ratio of "
+            f"overall {ratios}. marginal_effects gives overall effects.",
             *self.base.explanation(),
         ]
 

@@ -9,19 +9,34 @@ import numpy as np
 
 from skzinb._core import Array, cached_property
 from skzinb._families.base import Cells, Derivatives, Family, Loglik, Predictors
-from skzinb._families.count import Count
 from skzinb._families.links import LINKS, Jet
-from skzinb._families.parameters import ZERO, Parameter
+from skzinb._families.parameters import MEAN, ZERO, Parameter
 from skzinb._families.special import logistic
-from skzinb._families.support import COUNTS
+from skzinb._families.support import Support
 
 
 @dataclass(frozen=True)
 class Wrapper(Family):
-    """A count family with other zeros. What does not concern them is the base family's."""
+    """A family with other zeros. What does not concern them is the base family's."""
 
-    base: Count
-    support, fixed_dispersion = COUNTS, 0.0
+    base: Family
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return self.base.support
+
+    @property
+    def fixed_dispersion(self) -> float:  # type: ignore[override]
+        return self.base.fixed_dispersion
+
+    @property
+    def yardstick(self) -> Family:
+        return self.base.yardstick
+
+    @property
+    def _mean_words(self) -> tuple[str, str]:
+        """What the base family's mean part is, and what overall quantity a marginal one gives ratios of."""
+        return ("logit p", "odds") if self.support.bounded else ("log mu", "means")
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return self.base.constant(y, trials)
@@ -32,8 +47,8 @@ class Wrapper(Family):
     def invalid(self, y: Array, trials: Array | None = None) -> tuple[Array, str]:
         return self.base.invalid(y, trials)
 
-    def comparable_deviance(self, y: Array, mean: Array, trials: Array | None = None) -> Array:
-        return self.base.comparable_deviance(y, mean, trials)
+    def starting_rate(self, response: Array, size: Array, unit: float) -> Array:
+        return self.base.starting_rate(response, size, unit)
 
     def scoring_step(self, y: Array, eta: Array, mean: Array, trials: Array | None) -> tuple[Array, Array]:
         return self.base.scoring_step(y, eta, mean, trials)
@@ -49,7 +64,7 @@ class Wrapper(Family):
 
     def dispersion_pair(self) -> tuple[Family, Family]:
         without, with_it = self.base.dispersion_pair()
-        return replace(self, base=without), replace(self, base=with_it)  # type: ignore[arg-type]
+        return replace(self, base=without), replace(self, base=with_it)
 
 
 @dataclass(frozen=True)
@@ -64,7 +79,7 @@ class TwoPart(Wrapper):
         """The parameters of the mean and the zero part, less the latter's link."""
 
     @abstractmethod
-    def _logit_derivatives(self, y: Array, logit: Array, eta: Predictors) -> Derivatives:
+    def _logit_derivatives(self, y: Array, logit: Array, eta: Predictors, trials: Array | None) -> Derivatives:
         """Return ``derivatives`` with the logit of a zero as the second predictor. ``eta`` are the others."""
 
     @cached_property
@@ -92,9 +107,9 @@ class TwoPart(Wrapper):
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         if self.zero_link == "logit":
-            return self._logit_derivatives(y, *self._split(eta))
+            return self._logit_derivatives(y, *self._split(eta), trials)
         logit, slope, curvature = self._zero_logit_jet(eta[ZERO])
-        value, score, information = self._logit_derivatives(y, logit, [eta[0], *eta[2:]])
+        value, score, information = self._logit_derivatives(y, logit, [eta[0], *eta[2:]], trials)
         information = {key: cell * slope ** key.count(ZERO) for key, cell in information.items()}
         information[ZERO, ZERO] -= score[ZERO] * curvature
         return Derivatives(value, [score[0], score[ZERO] * slope, *score[2:]], information)
@@ -106,3 +121,17 @@ class TwoPart(Wrapper):
 def around_zero_part(cells: Cells) -> Cells:
     """Renumber a base family's cells, to leave the second place to the zero part."""
     return {(i + (i > 0), j + (j > 0)): cell for (i, j), cell in cells.items()}
+
+
+def shift_mean_by_zero_part(score: list[Array], information: Cells, slope: Array, curvature: Array) -> None:
+    """Apply, in place, the chain rule for a base predictor of η + f(logit), given the derivatives of f."""
+    latent = information[MEAN, ZERO]
+    information[MEAN, ZERO] = slope * information[MEAN, MEAN]
+    information[MEAN, ZERO] += latent
+    latent += information[MEAN, ZERO]
+    latent *= slope
+    information[ZERO, ZERO] += latent
+    information[ZERO, ZERO] -= curvature * score[MEAN]
+    score[ZERO] += slope * score[MEAN]
+    for k in range(2, len(score)):
+        information[ZERO, k] += slope * information[MEAN, k]

@@ -11,15 +11,9 @@ from skzinb._families.base import Derivatives, Family, Predictors
 from skzinb._families.count_distribution import CountDistribution
 from skzinb._families.parameters import MEAN, ZERO, Parameter
 from skzinb._families.special import LOGIT_LIMIT, probabilities
-from skzinb._families.wrappers import TwoPart, around_zero_part
+from skzinb._families.wrappers import TwoPart, around_zero_part, shift_mean_by_zero_part
 
-_INFLATION = Parameter(
-    "zero",
-    symbol="pi",
-    quantity="a structural zero",
-    boundary="There are no excess zeros: CountGLMRegressor gives the same fit.",
-    latent=True,
-)
+_INFLATION = Parameter("zero", symbol="pi", quantity="a structural zero", latent=True)
 
 
 @dataclass(frozen=True)
@@ -38,14 +32,16 @@ class ZeroInflated(TwoPart):
 
     @property
     def _leading(self) -> tuple[Parameter, Parameter]:
-        mean = self.base.parameters[MEAN]
-        return mean if self.marginal else replace(mean, quantity="mean {} (count part)"), _INFLATION
+        mean, plain = self.base.parameters[MEAN], "GLMRegressor" if self.support.bounded else "CountGLMRegressor"
+        inflation = replace(_INFLATION, boundary=f"There are no excess zeros: {plain} gives the same fit.")
+        return mean if self.marginal else replace(mean, quantity="mean {} (count part)"), inflation
 
-    def _logit_derivatives(self, y: Array, logit: Array, eta: Predictors) -> Derivatives:
+    def _logit_derivatives(self, y: Array, logit: Array, eta: Predictors, trials: Array | None) -> Derivatives:
         zero, extreme = (y == 0).astype(float), not np.abs(logit).max(initial=0) <= LOGIT_LIMIT
         pi, complement = probabilities(np.minimum(logit, LOGIT_LIMIT) if extreme else logit)
         excess = np.maximum(logit - LOGIT_LIMIT, 0) if extreme else 0
-        count = self.base.derivatives(y, [eta[0] - np.log(complement) + excess, *eta[1:]] if self.marginal else eta)
+        eta = [eta[0] - np.log(complement) + excess, *eta[1:]] if self.marginal else eta
+        count = self.base.derivatives(y, eta, trials)
 
         # P(y) is exp(value) × (structural + counted), where for a positive count the first term is 0.
         counted, structural = count.value * zero, pi * zero
@@ -74,47 +70,34 @@ class ZeroInflated(TwoPart):
         score = [counted * score for score in count.score]
         score.insert(ZERO, structural - pi)
         if self.marginal:
-            _shift_mean_by_zero_part(score, information, pi, pi_variance)
+            shift_mean_by_zero_part(score, information, pi, pi_variance)
         return Derivatives(value, score, information)
 
     def mean_shift(self, zero_logit: Array) -> Array:
         return np.zeros(np.shape(zero_logit)) if self.marginal else super().mean_shift(zero_logit)
 
     def mean(self, eta: Predictors, trials: Array | None = None) -> Array:
-        mean = self.link.inverse(eta[MEAN])
+        mean = self.base.mean(eta, trials)
         return mean if self.marginal else mean / (1 + np.exp(self.zero_logit(eta[ZERO])))
 
     def distribution(self, eta: Predictors, scale: Any = 1.0, trials: Array | None = None) -> CountDistribution:
         logit, (mean, *others) = self._split(eta)
         log_mu = mean + super().mean_shift(logit) if self.marginal else mean
-        return CountDistribution.of(self.base.distribution([log_mu, *others]), logit)
+        return CountDistribution.of(self.base.distribution([log_mu, *others], trials=trials), logit)
 
     def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
-        return self.base.saturated(y, self._split(eta)[1])
+        return self.base.saturated(y, self._split(eta)[1], trials)
 
     def without_zero_part(self) -> Family:
         return self.base
 
     def explanation(self) -> list[str]:
+        (latent, ratios), overall = self._mean_words, "logit(E[Y] / trials)" if self.support.bounded else "log E[Y]"
         mean = (
-            "The mean part is log E[Y]: exp(estimate) is a ratio of overall means."
+            f"The mean part is {overall}: exp(estimate) is a ratio of overall {ratios}."
             if self.marginal
-            else "The mean part is log mu, the mean of the rows that are not structural zeros: exp(estimate) is "
-            "not a ratio of overall means. marginal_effects gives those."
+            else f"The mean part is {latent}, the mean of the rows that are not structural zeros: exp(estimate) is "
+            f"not a ratio of overall {ratios}. marginal_effects gives overall effects."
         )
         zero = f"The zero part is {self.zero_link} pi, and pi is the probability of a structural zero."
         return [mean, zero, *self.base.explanation()]
-
-
-def _shift_mean_by_zero_part(score: list[Array], information: dict[Any, Array], slope: Array, curvature: Array) -> None:
-    """Apply, in place, the chain rule for log μ = η + softplus(logit π), given the softplus's derivatives."""
-    latent = information[MEAN, ZERO]
-    information[MEAN, ZERO] = slope * information[MEAN, MEAN]
-    information[MEAN, ZERO] += latent
-    latent += information[MEAN, ZERO]
-    latent *= slope
-    information[ZERO, ZERO] += latent
-    information[ZERO, ZERO] -= curvature * score[MEAN]
-    score[ZERO] += slope * score[MEAN]
-    for k in range(2, len(score)):
-        information[ZERO, k] += slope * information[MEAN, k]

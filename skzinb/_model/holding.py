@@ -10,7 +10,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._families import MEAN
-from skzinb._families.support import COUNTS, REAL
+from skzinb._families.support import AMOUNTS, COUNTS, REAL
 from skzinb._model.covariance import model_covariance
 from skzinb._solver import Block, Fit
 from skzinb.exceptions import ExtrapolationWarning, _warn
@@ -140,7 +140,7 @@ def _hold(fit: Fit, member: int, part: int, design: Design, eta: Array, low: flo
     # What diverges downwards, or a probability either way, is the limit that was fitted.
     has_no_top = fit.layout.parts[part].name != "zero"
     held[outside] = np.where(diverges, (values > high) & has_no_top & np.isfinite(high), uncertain)
-    if part == MEAN and fit.family.support is COUNTS and np.isfinite(low):
+    if part == MEAN and fit.family.support in (COUNTS, AMOUNTS) and np.isfinite(low):
         # Still 0 for every purpose, but one count in such a row no longer swamps a fold's deviance.
         values = np.maximum(values, min(low, 0) - 25)
     eta[outside] = np.where(held[outside], np.where(values > high, high, low), values)

@@ -13,10 +13,10 @@ import numpy as np
 from skzinb._core import Array, thresholds
 from skzinb._core.design import Design
 from skzinb._core.threads import row_slices
-from skzinb._families import MEAN
+from skzinb._families import MEAN, ZERO
 from skzinb._families.discrete import log_probability
 from skzinb._families.mixed_distribution import MixedDistribution, averaged_zero_part
-from skzinb._families.support import COUNTS, REAL
+from skzinb._families.support import AMOUNTS, COUNTS, REAL
 from skzinb._model.covariance import Covariance, critical_value
 from skzinb._model.holding import held_predictors, limits_with_effects, mean_limits, valid_predictors
 from skzinb._model.random_effects import draw_effects, effect_gradients, known_effects, loadings, spreads
@@ -70,13 +70,15 @@ class Prediction:
         """Return E[Y]."""
         family, eta, unknown = self.fit.family, self.predictors, self._spreads
         has_closed_form = family.is_normal or (family.is_proportional and not family.support.bounded)
-        if not has_closed_form and (MEAN in unknown or family.dispersion_place in unknown):
+        # A zero part can be averaged first only if the mean is linear in its probability.
+        is_linear = not (family.has_zero_part and ZERO in unknown and family.parameters[MEAN].exposure == 0)
+        if not (is_linear and (has_closed_form or not {MEAN, family.dispersion_place} & set(unknown))):
             mean = self._mixed(unknown).mean()
         else:
             eta = averaged_zero_part(family, eta, unknown)
             eta[MEAN] = eta[MEAN] + unknown[MEAN] ** 2 / 2 if MEAN in unknown and family.is_proportional else eta[MEAN]
             mean = family.mean(eta, self.block.trials)
-        return np.maximum(mean, _TINY) if family.support is COUNTS else mean
+        return np.maximum(mean, _TINY) if family.support in (COUNTS, AMOUNTS) else mean
 
     def zero_probability(self) -> Array:
         """Return P(Y = 0)."""
@@ -190,4 +192,4 @@ class Prediction:
         if family.link.is_multiplicative and not family.is_proportional:
             blur = np.minimum(blur, _WIDEST_BLUR)
         limits = self._mixed(unknown | {MEAN: np.hypot(blur, unknown.get(MEAN, 0))}).interval(level)
-        return tuple(np.where(self.at_limit & family.support.discrete, np.nan, (spread, *limits)))
+        return tuple(np.where(self.at_limit & family.support.has_zeros, np.nan, (spread, *limits)))

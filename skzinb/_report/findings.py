@@ -64,6 +64,8 @@ def boundary_findings(model: FittedModel) -> list[str]:
                 f"rises without end as the coefficients grow{_limit_description(fit, k)}. The other estimates are "
                 "those of the limit. Merge sparse levels, use fewer knots or drop the term."
             )
+    if fit.n_at_bound:
+        out.append(f"In {_rows(fit.n_at_bound)} {fit.family.bound}")
     for at, constant in enumerate(layout.parameters[len(layout.parts) :], layout.n_coefficients):
         if fit.at_zero[at] or diverging[at]:
             out.append(constant.boundary if fit.at_zero[at] else constant.undetermined)

@@ -109,8 +109,8 @@ class Summary(Report):
     estimate_names: dict[str, str]
     # Which rows of the table are basis coefficients, which mean nothing one at a time.
     in_curve: Array
-    # The rows after these are constants, such as a dispersion without a formula.
-    n_coefficients: int
+    # The dispersion's rows after so many of the table's are constants, which have no formula.
+    n_coefficients: int = 0
     reference_df: Array | None = None
     random_sds: pd.DataFrame | None = None
     random_correlations: pd.DataFrame | None = None
@@ -191,7 +191,7 @@ def _shown_rows(summary: Summary) -> Iterator[list[Any]]:
     """Yield the rows that are printed, each with its heading in place of its part."""
     # pandas' groupby and itertuples would take several times as long as the rest.
     for at, (part, *rest) in compress(enumerate(summary.table.to_numpy().tolist()), ~summary.in_curve):
-        yield [_heading(part) if at < summary.n_coefficients else _CONSTANTS, *rest]
+        yield [_CONSTANTS if part == "dispersion" and at >= summary.n_coefficients else _heading(part), *rest]
 
 
 @public

@@ -175,5 +175,4 @@ def _summarise_varying(model: VaryingModel, level: float, exponentiate: bool) ->
         statistic_name="z" if np.isinf(covariance.df) else "t",
         estimate_names={},
         in_curve=np.zeros(len(names), bool),
-        n_coefficients=len(linear),
     )

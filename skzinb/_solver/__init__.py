@@ -23,6 +23,7 @@ from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertai
 from skzinb._solver.record.fit import Fit
 from skzinb._solver.record.recording import needs_no_examination, record_stack, with_statistics
 from skzinb._solver.record.scores import RowScores, expected_bread, leverages
+from skzinb._solver.refitting.held_dispersion import adjusted_profiles, moment_dispersions, satterthwaite_df
 from skzinb._solver.refitting.nesting import (
     embedding,
     priors_within,

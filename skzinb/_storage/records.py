@@ -55,7 +55,7 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "coordinates": (Coordinates, "parts sizes n_constants"),
     "settings": (Settings, "prior max_iter n_starts restricted"),
     "observed": (Observed, "n n_rows total_weight mean_response zero_share"),
-    "statistics": (Statistics, "ranges at_limit pearson deviance null_deviance"),
+    "statistics": (Statistics, "ranges at_limit pearson deviance null_deviance n_at_bound"),
     "smoothing": (Smoothing, "log_strengths penalty covariance smooths"),
     "smooth": (Smooth, "columns edf contrasts"),
     "stabilisation": (Stabilisation, "priors reference log_posterior separated allowance"),

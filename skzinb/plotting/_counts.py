@@ -13,6 +13,10 @@ from skzinb._families.support import COUNTS
 from skzinb.plotting._base import COLOURS, GREY, GUIDE, Display, finish, literal, series_style
 
 
+def _bar_width(data: pd.DataFrame) -> float:
+    return 0.8 * (data["count"].iloc[1] if len(data) > 1 else 1)
+
+
 class RootogramDisplay(Display):
     """A hanging rootogram: bars that end above or below zero show counts that the model misses."""
 
@@ -25,11 +29,12 @@ class RootogramDisplay(Display):
         Parameters
         ----------
         model : estimator, Pipeline or search
-            A fitted count model.
+            A fitted model of counts, or of amounts with zeros.
         X, y : array-like
             Any rows.
         max_count : int, optional
-            The last bar. By default the 99th percentile, up to 60.
+            The last bar. By default the 99th percentile, up to 60. Amounts are rounded up to 20
+            bars, by default as far as the 95th percentile of those above 0.
         sample_weight : array-like, optional
             How many times each row was observed.
         ax : matplotlib Axes, optional
@@ -44,7 +49,14 @@ class RootogramDisplay(Display):
 
     def _draw(self, ax: Any, response: str) -> None:
         observed, expected = np.sqrt(self.data["observed"]), np.sqrt(self.data["expected"])
-        ax.bar(self.data["count"], observed, bottom=expected - observed, color=GREY, label="Observed")
+        ax.bar(
+            self.data["count"],
+            observed,
+            _bar_width(self.data),
+            bottom=expected - observed,
+            color=GREY,
+            label="Observed",
+        )
         ax.plot(self.data["count"], expected, "o-", color=COLOURS[1], markersize=3, label="Expected")
         ax.axhline(0, color="black", linewidth=0.8)
         ax.use_sticky_edges = False
@@ -65,11 +77,12 @@ class HistogramDisplay(Display):
         Parameters
         ----------
         models : estimator, Pipeline, search, or a dict or list of them
-            Fitted count models.
+            Fitted models of counts, or of amounts with zeros.
         X, y : array-like
             Any rows.
         max_count : int, optional
-            The last bar. By default the 99th percentile, up to 60.
+            The last bar. By default the 99th percentile, up to 60. Amounts are rounded up to 20
+            bars, by default as far as the 95th percentile of those above 0.
         sample_weight : array-like, optional
             How many times each row was observed.
         ax : matplotlib Axes, optional
@@ -88,7 +101,7 @@ class HistogramDisplay(Display):
     def _draw(self, ax: Any, response: str) -> None:
         for i, (name, rows) in enumerate(self.data.groupby("model", sort=False)):
             if not i:
-                ax.bar(rows["count"], rows["observed"], color=GREY, label="Observed")
+                ax.bar(rows["count"], rows["observed"], _bar_width(rows), color=GREY, label="Observed")
             marker = "os^Dv"[i % 5]
             ax.plot(
                 rows["count"], rows["expected"], marker=marker, markersize=3, label=literal(name), **series_style(i)

@@ -18,7 +18,7 @@ def normalised(log_mu, log_nu, length):
     """Return log λ and the log of the total."""
     nu = mp.exp(log_nu)
     factorials = [nu * mp.loggamma(k + 1) for k in range(length)]
-    log_rate = mp.mpf(np.log(np.divide(*FAMILY.distribution(np.array([[log_mu], [log_nu]], float)).pmf([1, 0]))))
+    log_rate = mp.mpf(np.log(np.divide(*FAMILY.distribution(np.array([[log_mu], [-log_nu]], float)).pmf([1, 0]))))
     # That is only a start. Newton's method then doubles the digits at each step.
     for _ in range(5):
         terms = [mp.exp(k * log_rate - factorial) for k, factorial in enumerate(factorials)]
@@ -35,11 +35,12 @@ def normalised(log_mu, log_nu, length):
 )
 @pytest.mark.parametrize("family", [FAMILY, Truncated(FAMILY)], ids=["plain", "truncated"])
 def test_derivatives(family, mu, nu, length):
-    counts, eta = np.array([0.0, 1, 3, 17, 160][family.least_count :]), np.log([[mu], [nu]])
+    counts, eta = np.array([0.0, 1, 3, 17, 160][family.least_count :]), np.log([[mu], [1 / nu]])
     value, score, information = family.derivatives(counts, eta)
 
     def exact(*orders):
-        def loglik(y, log_mu, log_nu):
+        def loglik(y, log_mu, log_dispersion):
+            log_nu = -log_dispersion
             log_rate, log_total = normalised(log_mu, log_nu, length)
             kept = mp.log(-mp.expm1(-log_total)) * family.least_count
             return y * log_rate - mp.exp(log_nu) * mp.loggamma(y + 1) - log_total - kept
@@ -58,7 +59,7 @@ def test_derivatives(family, mu, nu, length):
 @pytest.mark.parametrize("mu", [1e-6, 0.4, 7, 900, 3e6, 1e11])
 def test_its_ends_are_the_poisson_and_the_geometric_at_any_mean(mu):
     for nu, known in ((1, stats.poisson(mu)), (1e-40, stats.geom(1 / (1 + mu), loc=-1))):
-        ours, k = FAMILY.distribution(np.log([[mu], [nu]])), np.floor(mu + known.std() * np.array([-0.9, 0, 1, 4]))
+        ours, k = FAMILY.distribution(np.log([[mu], [1 / nu]])), np.floor(mu + known.std() * np.array([-0.9, 0, 1, 4]))
         assert_allclose(ours.var(), mu * (1 + mu * (nu < 1)), rtol=1e-8)
         # SciPy's own tails of a Poisson lose digits at a large mean.
         assert_allclose(ours.cdf(k), known.cdf(k), rtol=1e-5 if mu > 1e6 else 1e-10)

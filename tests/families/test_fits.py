@@ -1,6 +1,7 @@
-"""Fits of NB1, the generalised Poisson, the COM-Poisson and truncated counts."""
+"""Fits of the further families against glmmTMB, and the ends of the count families."""
 
 import json
+from contextlib import nullcontext
 
 import dask.dataframe as dd
 import numpy as np
@@ -23,18 +24,23 @@ WIDE = RNG.negative_binomial(0.4, 0.4 / (0.4 + np.exp(1 + 0.3 * X["x"])))
 @pytest.mark.parametrize("name", REFERENCES)
 def test_against_glmmtmb(name, tmp_path):
     entry = REFERENCES[name]
-    rows = load(entry["data"]).query(f"{entry['response']} >= {int('truncated' in entry['params'])}")
+    rows = load(entry["data"]).assign(teeth=8).query(f"{entry['response']} >= {int('truncated' in entry['params'])}")
     y = rows[entry["response"]]
-    sz.save(getattr(sz, entry["estimator"])(**entry["params"], prior=None).fit(rows, y), tmp_path / "model")
+    # No unmined site of this model has a structural zero, so its zero part has no estimate.
+    is_limit = name == "inflated_negbin1_by_mining"
+    with pytest.warns(sz.BoundaryWarning, match="zero part") if is_limit else nullcontext():
+        sz.save(getattr(sz, entry["estimator"])(**entry["params"], prior=None).fit(rows, y), tmp_path / "model")
     model = sz.load(tmp_path / "model")
-    table = model.summary().table.query("part != 'dispersion'")
+    coef, se = (entry[key][: -2 if is_limit else None] for key in ("coef", "se"))
+    table = model.summary().table[: len(coef)]
     assert model.loglik_ == pytest.approx(entry["loglik"], abs=1e-4)
-    assert_allclose((table["estimate"] - entry["coef"]) / entry["se"], 0, atol=2e-3)
-    assert_allclose(table["std_error"], entry["se"], rtol=2e-3)
-    assert model.dispersion_ == pytest.approx(entry["dispersion"], rel=1e-3)
+    assert_allclose((table["estimate"] - coef) / se, 0, atol=2e-3)
+    assert_allclose(table["std_error"], se, rtol=2e-3)
+    if "dispersion" not in entry["params"]:
+        assert model.dispersion_ == pytest.approx(entry["dispersion"], rel=1e-3)
     assert_allclose(model.predict(rows.iloc[[0, 49, 199]]), entry["predicted"], rtol=1e-3)
     if "mixed" not in name:
-        assert model.predict_distribution(rows).logpmf(y).sum() == pytest.approx(model.loglik_)
+        assert sz.log_likelihood_scorer(model, rows, y) * len(y) == pytest.approx(model.loglik_)
 
 
 @pytest.mark.parametrize("family", NAMES)

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import skzinb as sz
-from tests.sweep.cases import draw, pick
+from tests.sweep.cases import BOUNDED, draw, pick
 
 CALLS_A_MODEL = 8
 ROLES = "exposure", "trials", "weights", "cluster", "strata", "random_intercept"
@@ -51,7 +51,7 @@ class Trial:
         self.is_regular = self.estimator.converged_ and not caught
         options = self.estimator.get_params()
         self.is_positive = options.get("family", "gaussian") != "gaussian"
-        self.is_share = options.get("family") == "binomial"
+        self.is_share = options.get("family") in BOUNDED
 
     def _is_grouped(self):
         return hasattr(self.estimator, "random_sds_") and "C(site)" not in self.estimator.mean

@@ -30,6 +30,8 @@ MEANS = [
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
 ]
 COUNTS = ["negbin", "poisson"] * 3 + ["negbin1", "genpoisson", "compoisson"]
+# What else the estimators with a zero part take, and how often.
+BOUNDED, AMOUNTS, BOUNDED_SHARE, AMOUNT_SHARE = ["binomial", "betabinomial"], ["gamma", "lognormal"], 0.25, 0.4
 MIXED_SHARE, DISPERSION_SHARE = 0.2, 0.3
 DISPERSIONS = [*["z", "g", "x + flag"] * 2, "0 + g", "s(x)", "z + offset(log(t))", "(1 | site)"]
 WITHOUT_DISPERSION = "poisson", "quasipoisson", "binomial"
@@ -42,6 +44,8 @@ LINKS = {
     "gamma": ["inverse", "log", "identity"],
     "inverse_gaussian": ["inverse_squared", "log", "inverse"],
     "binomial": ["logit", "probit", "cloglog", "log", "identity"],
+    "betabinomial": ["logit", "logit", "probit", "cloglog"],
+    "tweedie": ["log"],
 }
 DESIGNS = [
     *[{}] * 5,
@@ -123,6 +127,14 @@ def _varying(rng, X, y):
     return Case(estimator, pick(rng, ["bare", "pipeline"]), pick(rng, CONTAINERS), X, y.to_numpy(), None)
 
 
+def _successes(rng, X, eta):
+    return rng.binomial(X["trials"], special.expit(0.7 * eta - 1 + rng.normal(0, pick(rng, [0, 1]), len(X))))
+
+
+def _amounts(rng, mean):
+    return rng.gamma(2 * rng.poisson(np.sqrt(mean))) * np.sqrt(mean) * pick(rng, [1e-4, 1, 1e4])
+
+
 def draw(rng):
     X = _predictors(rng, n := pick(rng, [60, 150, 400]))
     eta = pick(rng, [-1, 0.5, 2]) + 0.4 * X["x"] + 0.3 * (X["g"] == "b") + rng.normal(0, 0.3, 12)[X["site"]]
@@ -136,6 +148,11 @@ def draw(rng):
         if family == "binomial":
             options["trials"] = pick(rng, ["trials", None])
             y = rng.binomial(X["trials"] if options["trials"] else 1, special.expit(0.7 * eta - 1.5))
+        if family == "betabinomial":
+            options["trials"], y = "trials", _successes(rng, X, eta)
+        if family == "tweedie":
+            options |= {"power": pick(rng, ["auto", "auto", 1.3]), "exposure": pick(rng, ["t", None])}
+            y = _amounts(rng, mean)
     else:
         options["family"] = pick(rng, [*COUNTS, *["quasipoisson"] * 2 * (kind is sz.CountGLMRegressor)])
         options |= {
@@ -144,6 +161,11 @@ def draw(rng):
         }
         y = rng.poisson(mean * rng.gamma(shape := pick(rng, [2, 1e6]), 1 / shape, n))
         y *= rng.random(n) > pick(rng, [0, 0.3])
+        if kind is not sz.CountGLMRegressor and rng.random() < BOUNDED_SHARE:
+            options |= {"family": pick(rng, BOUNDED), "trials": "trials", "exposure": None}
+            y = _successes(rng, X, eta) * (rng.random(n) > pick(rng, [0, 0.3]))
+        elif kind is sz.HurdleRegressor and rng.random() < AMOUNT_SHARE:
+            options["family"], y = pick(rng, AMOUNTS), _amounts(rng, mean)
         if kind is sz.CountGLMRegressor and rng.random() < 0.3:
             options["truncated"], y = True, y.clip(min=1)
         if kind is not sz.CountGLMRegressor:

@@ -20,6 +20,8 @@ from skzinb._solver.optimiser.objective import Evaluation, Objective
 
 # If no row's predictor moves further, neither does the information, relatively.
 NEGLIGIBLE = 1e-5
+# The information with which a dispersion is held, for each unit of weight. It leaves the parameter in its place.
+_HOLD = 1e7
 
 
 def _project(designs: tuple[Design, ...], argument: int, values: Array) -> Array:
@@ -56,6 +58,8 @@ class Likelihood(Objective):
 
     # The information, where it is known to be the same at all parameters.
     fixed_information: Information | None = None
+    # Each problem's log dispersion, where that is given.
+    held_dispersion: Array | None = None
 
     def __init__(self, family: Family, layout: Layout, rows: Rows, totals: Totals, metric: Information) -> None:
         self.family, self.layout, self.rows, self.totals, self.metric = family, layout, rows, totals, metric
@@ -149,11 +153,16 @@ class Likelihood(Objective):
     def _completed(self, arguments: Array, jets: list[Jet], problems: Array, *sums: Any) -> tuple[Any, ...]:
         """Add the ``dispersion_terms`` to the rows' sums, and turn those to working parameters."""
         value, gradient, *information = sums
-        tabulated = dict.fromkeys(self.layout.constants, 0)
+        tabulated: dict[int, Any] = dict.fromkeys(self.layout.constants, 0)
         if (terms := self.dispersion_sums(arguments, problems)) is not None:
             value += terms[0]
             gradient[:, self.last.start] += terms[1]
             tabulated[self.last.start] = terms[2]
+        if self.held_dispersion is not None:
+            strength, gap = _HOLD * self._mean_weight, arguments[:, self.last.start] - self.held_dispersion[problems]
+            value -= strength * gap**2 / 2
+            gradient[:, self.last.start] -= strength * gap
+            tabulated[self.last.start] += strength
         # The chain rule leads from each constant's predictor to its working value.
         for (at, added), (_, slope, curvature) in zip(tabulated.items(), jets, strict=True):
             added = added * slope * slope - gradient[:, at] * curvature

@@ -81,8 +81,7 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
     if block.offsets[MEAN] is not None or block.trials is not None:
         sums[3] = block.total(row_sizes(family, block)[None])
     # Counts repeat, and a dispersion has terms that are needed at every step.
-    has_dispersion = len(family.without_scale().parameters) > 1
-    tabulated = block.trials is None and (family.support is COUNTS or has_dispersion)
+    tabulated = family.support is COUNTS or family.dispersion_terms(np.ones(1), np.zeros(1)) is not None
     if not tabulated:
         sums[4] = block.total(family.constant(y, block.trials))
     n, log_weights = float(block.n_rows), 0.0

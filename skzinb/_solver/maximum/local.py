@@ -24,7 +24,7 @@ ROUGH = 1e-2
 RELIABLE_ERROR = 0.3
 # This keeps a diverging mean part from spoiling another part's standard error, and only caps that at 100.
 _RIDGE = 1e-4
-_SECANT_STEPS = 12
+_SECANT_STEPS, _EASING_STEPS = 12, 40
 
 
 def best_of_starts(objective: Objective, starts: Array, problems: Array, tolerance: float, max_iter: int) -> Solution:
@@ -98,10 +98,22 @@ class Maximiser:
         too_large = share > thresholds.LARGEST_START_SHARE and problem.rows.in_memory
         return None if problem.family.is_quadratic or too_large else share
 
+    @cached_property
+    def _easier(self) -> list[Maximiser]:
+        return [replace(self, problem=replace(self.problem, family=one)) for one in self.problem.family.easier_forms()]
+
+    def eased(self, starts: Array, problems: Array | None) -> Array:
+        """Return where the family's easier forms lead some starts."""
+        for easier in self._easier:
+            starts = maximise(easier.objective, starts, problems, tolerance=ROUGH, max_iter=_EASING_STEPS).params
+        return starts
+
     def maximise(self, starts: Array, tolerance: float, problems: Array | None = None) -> Solution:
+        starts = self.eased(starts, problems)
         return maximise(self.objective, starts, problems, tolerance=tolerance, max_iter=self.problem.settings.max_iter)
 
     def best_of(self, starts: Array, problems: Array, tolerance: float) -> Solution:
+        starts = self.eased(starts.reshape(-1, starts.shape[2]), problems.repeat(starts.shape[1])).reshape(starts.shape)
         return best_of_starts(self.objective, starts, problems, tolerance, self.problem.settings.max_iter)
 
     def refine(self, solution: Solution, at: Array, tolerance: float, problems: Array | None = None) -> None:

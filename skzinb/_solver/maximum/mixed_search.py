@@ -61,7 +61,7 @@ def _with_variances(problem: Problem, fixed: Problem, starts: Array) -> Array:
 def _likely_sd(fixed: Problem, params: Array) -> Array:
     """Return, in the predictor's unit, the scatter that each fit without random effects leaves them to explain."""
     base = fixed.family.without_scale()
-    if not fixed.family.is_scaled:
+    if not fixed.family.is_scaled or base.support.has_zeros:
         return np.full((*params.shape[:-1], 1), 1.0 if base.link.unit_free else _SHARE_SD)
     predictor = base.link.forward(np.abs(fixed.overall_rate)).mean(keepdims=True)
     information = base.expected_information([predictor])[0, 0] * fixed.totals.average_precision.mean()

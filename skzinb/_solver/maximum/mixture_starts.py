@@ -46,7 +46,7 @@ class MixtureStarts:
         if layout.has_dispersion_part:
             level = self._project(family.dispersion_place, np.ones((1, self.block.n_rows)))
             out[..., layout["dispersion"]] += np.log(np.reshape(dispersion_factor, (-1, 1))) * level
-        for at, parameter in layout.constants.items():
+        for at, parameter in layout.constants.items() if self.problem.held_dispersion is None else ():
             natural = np.maximum(parameter.coordinate.natural(out[..., at]), 0.01)
             out[..., at] = parameter.coordinate.working(natural * dispersion_factor)
         return out

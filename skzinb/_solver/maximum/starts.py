@@ -89,7 +89,16 @@ def first_guess(problem: Problem, penalty: Information | None) -> Array:
             # The part starts where its offset is of average size, whatever that one's units.
             average = problem.rows.sum(partial(_offset_sum, k)) / totals.weight[:, None]
             params[:, layout.spans[k]] -= average * constant_direction(problem, k)
-    return params
+    return at_held_dispersion(problem, params)
+
+
+def at_held_dispersion(problem: Problem, params: Array) -> Array:
+    """Return a stack's parameters, with any dispersion that is held at its value."""
+    if problem.held_dispersion is None:
+        return params
+    out, place = params.copy(), problem.family.dispersion_place
+    _set_constant(problem, out, place, np.exp(problem.held_dispersion / problem.family.parameters[place].exponent))
+    return out
 
 
 def _set_constant(problem: Problem, params: Array, k: int, natural: Any) -> None:

@@ -11,7 +11,7 @@ from skzinb._core import Array
 from skzinb._core.information import Axes, Information, principal_axes
 from skzinb._core.linalg import cholesky, unit_columns
 from skzinb._families.parameters import RANDOM_SD
-from skzinb._families.support import COUNTS
+from skzinb._families.support import AMOUNTS, COUNTS
 from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.likelihood.sums import Likelihood
 from skzinb._solver.problem.conditioning import with_penalties
@@ -109,7 +109,7 @@ def find_boundary(
 
     # A ridge along which the parts or a dispersion trade against each other shows in no single row.
     axes = remaining_axes(problem, information, at_zero, flat)
-    floor = 1e-7 * unit * unit_free * (1e-3 if flat.size or problem.family.support is not COUNTS else 1)
+    floor = 1e-7 * unit * unit_free * (1e-3 if flat.size or problem.family.support not in (COUNTS, AMOUNTS) else 1)
     rounding = 1e-15 * axes.curvature.max(initial=0, where=axes.curvature < np.inf)
     return Boundary(at_zero, np.hstack([flat, axes.below(max(floor, rounding))]), threshold if flat.size else 0.0)
 

@@ -104,6 +104,8 @@ class Problem:
     as_conditioned: bool = True
     # A large change in the mean part.
     predictor_unit: float = 1.0
+    # The logarithm at which each problem's constant dispersion is held, if it is not to be estimated.
+    held_dispersion: Array | None = None
 
     @classmethod
     def of(
@@ -227,6 +229,7 @@ class Problem:
         if self.random:
             return GroupedLikelihood(*arguments, self.n_nodes) if self.n_nodes else LaplaceLikelihood(*arguments)
         likelihood = Likelihood(*arguments)
+        likelihood.held_dispersion = self.held_dispersion
         if self.family.is_quadratic and self.knows_gram:
             likelihood.fixed_information = self.metric.scaled(self.totals.weight[0])
         return likelihood

@@ -1,7 +1,7 @@
 """Deviances and other sums over the rows at given parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ from skzinb._core import Array, for_problems
 from skzinb._core.information import DenseInformation, Information
 from skzinb._families import MEAN, ZERO, Family, Predictors
 from skzinb._families.base import Cells
+from skzinb._families.support import COUNTS
 from skzinb._solver.likelihood.rows import Block, Rows
 from skzinb._solver.likelihood.sums import Likelihood, information_of
 from skzinb._solver.likelihood.totals import row_sizes
@@ -91,11 +92,18 @@ def _null_deviance_sum(family: Family, rate: Array, block: Block) -> Array:
     return block.total(family.comparable_deviance(block.y, rate[:, None] * row_sizes(family, block), block.trials))
 
 
+def _with_exposure_in_mean(sign: int, block: Block) -> Block:
+    return replace(block, offsets=(block.offset(MEAN) + sign * block.offset(ZERO), *block.offsets[1:]))
+
+
 def comparable_null_deviance(family: Family, rows: Rows) -> Array:
     """Return each response's ``comparable_deviance`` under the best constant, with the mean part's offset."""
+    if not family.parameters[MEAN].exposure:
+        rows = rows.transform(partial(_with_exposure_in_mean, family.parameters[ZERO].exposure))
+    family = family.yardstick
     response, size, offset, n_rows, has_offset = rows.sum(partial(_null_sums, family))
     # Under the Poisson's deviance, by which counts compare, the best constant is the overall rate.
-    if not has_offset or (family.support.discrete and not family.support.bounded):
+    if not has_offset or family.support is COUNTS:
         return rows.sum(partial(_null_deviance_sum, family, response / size))
     start = family.link.forward(response / size) - (0 if family.link.is_multiplicative else offset / size)
     best = maximise(_NullModel(family, rows, n_rows), start[:, None], tolerance=1e-8).value
@@ -115,6 +123,8 @@ class Statistics:
     pearson: Any = np.nan
     deviance: Any = np.nan
     null_deviance: float = np.nan
+    # The rows of a single fit that press against the family's ``bound``.
+    n_at_bound: int = 0
 
 
 def statistics_of(
@@ -125,18 +135,20 @@ def statistics_of(
     ``value`` is the unpenalised objective, and ``threshold`` that of a boundary. The null deviance
     and that information are only found if ``intercept`` says whether the null model has one.
     """
-    family, totals, likelihood = problem.family, problem.totals, problem.likelihood
+    # Deviances are not divided by a scale.
+    family, totals, likelihood = problem.family.without_scale(), problem.totals, problem.likelihood
     arguments = likelihood.arguments(np.atleast_2d(working))[0]
     is_glm, level, best = len(problem.parts) == 1 and not problem.random, None, None
     if is_glm and intercept is not None:
         best = family.best_constant(rate := totals.response / totals.size)
         level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))
     of_block = partial(_block_statistics, likelihood, arguments, threshold, is_glm, level)
-    extremes, at_limit, *sums = problem.rows.sum(of_block)
+    extremes, at_limit, n_at_bound, *sums = problem.rows.sum(of_block)
     ranges = (reduce(np.maximum, extremes) * _SIDES).reshape(*working.shape[:-1], -1, 2)
     if not is_glm:
-        return Statistics(ranges, at_limit), None
-    pearson, saturated, null, *information = sums
+        return Statistics(ranges, at_limit, n_at_bound=n_at_bound), None
+    pearson, saturated, unscaled, null, *information = sums
+    value = unscaled if problem.family.is_scaled else value
     terms = likelihood.dispersion_sums(arguments, np.arange(len(arguments)))
     deviance = np.maximum(2 * (saturated - value + (0 if terms is None else terms[0])), 0)
     if level is not None and not np.isfinite(level.item()):
@@ -152,8 +164,8 @@ def statistics_of(
 def _block_statistics(
     likelihood: Likelihood, arguments: Array, threshold: float, is_glm: bool, level: Array | None, block: Block
 ) -> tuple[Any, ...]:
-    """Return the extremes and, for a GLM, Pearson's χ², the saturated and the null value, and any information."""
-    family, eta = likelihood.family, likelihood.predictors(block, arguments, offsets=False)
+    """Return the extremes, the rows at limits and, for a GLM, Pearson's χ², three values and any information."""
+    family, eta = likelihood.family.without_scale(), likelihood.predictors(block, arguments, offsets=False)
     extremes, at_limit = np.empty((len(arguments), len(block.designs), 2)), np.zeros((len(block.designs), 2), int)
     sizes = row_information(likelihood, arguments, block) if threshold else [None] * len(block.designs)
     for k, (predictor, size) in enumerate(zip(eta, sizes, strict=False)):
@@ -169,14 +181,16 @@ def _block_statistics(
         if size is not None:
             rising = family.zero_logit(predictor + block.offset(k)) if k == ZERO else predictor
             at_limit[k] = np.bincount(rising[0, size <= threshold] > 0, minlength=2)
+    at_bound = int(family.at_bound(likelihood.predictors(block, arguments)).sum()) if family.bound else 0
     if not is_glm:
-        return [extremes], at_limit
+        return [extremes], at_limit, at_bound
     if (offset := block.offsets[MEAN]) is not None:
         eta[MEAN], level = eta[MEAN] + offset, None if level is None else level + offset
     saturated = family.saturated(block.y, eta, block.trials)
-    sums = _pearson(family, block, eta), block.total(saturated) if np.ndim(saturated) else np.zeros(1)
+    unscaled = block.total(family.derivatives(block.y, eta).value) if likelihood.family.is_scaled else np.nan
+    sums = _pearson(family, block, eta), block.total(saturated) if np.ndim(saturated) else np.zeros(1), unscaled
     if level is None:
-        return [extremes], at_limit, *sums, np.nan
+        return [extremes], at_limit, at_bound, *sums, np.nan
     null = block.total(family.derivatives(block.y, [level, *eta[1:]], block.trials).value)
     reported = [_block_expected(likelihood, arguments, block)] if family.reports_expected else []
-    return [extremes], at_limit, *sums, null, *reported
+    return [extremes], at_limit, at_bound, *sums, null, *reported

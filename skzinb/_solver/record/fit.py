@@ -216,13 +216,17 @@ class Fit(WithoutCaches):
         return np.zeros((len(self.layout.parts), 2), int) if self.statistics is None else self.statistics.at_limit
 
     @property
+    def n_at_bound(self) -> int:
+        return 0 if self.statistics is None else self.statistics.n_at_bound
+
+    @property
     def has_no_inflation(self) -> bool:
         return self.layout.inflation is not None and self.at_limit[ZERO, 0] == self.observed.n_rows
 
     @property
     def is_on_boundary(self) -> bool:
-        """Whether the fit is a limit: a variance of 0, a perfect correlation, no inflation, or a divergence."""
-        return bool(self.at_zero.any() or self.diverging.size or any(self.singular_terms))
+        """Whether it is a limit: a variance of 0, a perfect correlation, no inflation, a bound or a divergence."""
+        return bool(self.at_zero.any() or self.diverging.size or any(self.singular_terms) or self.n_at_bound)
 
     @property
     def singular_terms(self) -> list[bool]:

@@ -39,7 +39,9 @@ def needs_no_examination(problem: Problem, maxima: Maxima) -> Array:
     solution, family = maxima.solution, problem.family
     if problem.is_smoothed or problem.random or problem.coordinates.matrix is not None or family.reports_expected:
         return np.zeros(problem.n_problems, bool)
-    interior = (np.abs(solution.params[:, problem.layout.scalars]) > 1e-2).all(axis=1) & ~maxima.stabilised
+    at_zero = (np.abs(solution.params[:, [at[0] for at in problem.layout.mirrored]]) <= 1e-2).any(axis=1)
+    at_zero &= problem.held_dispersion is None
+    interior = ~(at_zero | maxima.stabilised | bool(family.bound))
     return interior & solution.converged & well_determined(problem, solution.information, solution.value)
 
 

@@ -176,7 +176,9 @@ class Stabiliser:
             # The estimate and the reference fit share their steps.
             twice = Reindexed(base.objective, np.tile(problems[weak], 2))
             prior = self._zero_prior.with_sd(np.append(sd[weak], np.maximum(sd[weak], PILOT_SD[ZERO])))
-            objective, starts = penalised(twice, self.problem, [prior]), np.vstack([nearby, pilot.params[weak]])
+            halves = zip(prior.sd.reshape(2, -1), (nearby, pilot.params[weak]), strict=True)
+            starts = np.vstack([self._under(base, problems[weak], own).eased(at, problems[weak]) for own, at in halves])
+            objective = penalised(twice, self.problem, [prior])
             ends = maximise(objective, starts, tolerance=self.tolerance, max_iter=self.problem.settings.max_iter)
             ends.n_iter += np.tile(pilot.n_iter[weak], 2)
             solution.put(weak, ends.take(np.arange(len(weak))))
