@@ -16,6 +16,13 @@ import skzinb as sz
 DATA = Path(__file__).parents[1] / "tests" / "data"
 COLUMNS = ["x0", "x1", "x2"]
 CROSSED, SLOPES = "x0 + x1 + x2 + (1 | a) + (1 | b)", "x0 + x1 + x2 + (1 + x0 | a)"
+R_FAMILIES = {
+    "negbin": "nbinom2",
+    "negbin1": "nbinom1",
+    "genpoisson": "genpois",
+    "compoisson": "compois",
+    "gamma": "ziGamma('log')",
+}
 REFERENCES = "nested", "three_terms", "slope", "independent_slope", "crossed", "both_parts", "hurdle"
 
 
@@ -35,6 +42,15 @@ def simulate(n, n_a, n_b, seed):
 
 def fitting(model, data, response):
     return lambda: model.fit(data, data[response]).loglik_
+
+
+def glmmtmb_call(response, estimator, params):
+    """Return the line of R that fits one of our models."""
+    family = R_FAMILIES.get(name := params.get("family", "negbin"), name)
+    family = "truncated_" * ("truncated" in params or (estimator == "HurdleRegressor" and name != "gamma")) + family
+    left = f"cbind({response}, {params['trials']} - {response})" if "trials" in params else response
+    others = f"~ {params.get('zero', 0)}, ~ {params.get('dispersion', 1)}"
+    return f"logLik(glmmTMB({left} ~ {params['mean']}, d, {family}, {others}))"
 
 
 def glmm_job(data, formula, family):
@@ -82,8 +98,7 @@ def references():
         entry = entries[name]
         send_to_r(data := pd.read_csv(DATA / f"{entry['data']}.csv"))
         params, response = entry["params"], entry["response"]
-        family = params.get("family", "truncated_nbinom2" if name == "hurdle" else "nbinom2")
-        peer = f"logLik(glmmTMB({response} ~ {params['mean']}, d, {family}, ~ {params.get('zero', 0)}))"
+        peer = glmmtmb_call(response, entry["estimator"], params)
         model = getattr(sz, entry["estimator"])(**params, prior=None)
         yield Cell(f"{entry['data']}, {name.replace('_', ' ')}", fitting(model, data, response), {"glmmTMB": peer})
 

@@ -94,7 +94,8 @@ def _with_loan(outcome: _Outcome, df: Array, relative_error: float) -> _Outcome:
     """Allow for the uncertainty of a dispersion that was held at a borrowed value."""
     if outcome.status == "failed":
         return outcome
-    errors, df = np.append(outcome.errors[:-1], outcome.estimates[-1] * relative_error), np.append(df[:-1], np.inf)
+    errors = outcome.errors.copy()
+    errors[-1], df[-1] = outcome.estimates[-1] * relative_error, np.inf
     return replace(outcome, errors=errors, df=df, stabilized=True)
 
 

@@ -208,8 +208,8 @@ class Family(ABC):
 
     def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:
         """Return the highest value of ``derivatives`` that any mean part could give each row."""
-        alike = trials is None and all(np.size(predictor) == 1 for predictor in eta[1:])
-        values, index = np.unique(y, return_inverse=True) if alike else (y, ...)
+        alike = all(np.size(predictor) == 1 for predictor in eta[1:])
+        values, trials, index = distinct_rows(y, trials) if alike else (y, trials, ...)
         rates = np.maximum(values, self.support.discrete) if trials is None else values.clip(0.5, trials - 0.5) / trials
         at = self.link.forward(rates)
         others = [np.ravel(predictor) if alike else predictor for predictor in eta[1:]]
@@ -238,13 +238,20 @@ class Family(ABC):
 
     def expected_information(self, eta: Predictors, trials: Array | None = None) -> Cells:
         """Return the expectation of the information, at least among the mean and any zero part."""
+        # A node's weight and its information come from the same derivatives.
+        last: list[Any] = [None, None]
+
+        def rows_at(y: Array) -> Derivatives:
+            if y is not last[0]:
+                last[:] = y, self.derivatives(y, eta, trials)
+            return last[1]
 
         def loglik(y: Array) -> Array:
-            return self.derivatives(y, eta, trials).value + self.omitted_terms(y, eta, trials, 1)
+            return rows_at(y).value + self.omitted_terms(y, eta, trials, 1)
 
         out: Cells = {}
         for y, weight in self.information_nodes(self.distribution(eta, trials=trials), loglik):
-            for key, cell in self.derivatives(y, eta, trials).information.items():
+            for key, cell in rows_at(y).information.items():
                 out[key] = out.get(key, 0) + weight * cell
         return out
 
@@ -309,6 +316,12 @@ class ExponentialFamily(Family):
     @property
     def is_orthogonal(self) -> bool:
         return True
+
+
+def distinct_rows(y: Array, trials: Array | None) -> tuple[Array, Array | None, Array]:
+    """Return the distinct pairs of y and any trials, and which of them each entry of y is."""
+    pairs, index = np.unique(y if trials is None else y + 1j * trials, return_inverse=True)
+    return pairs.real.copy(), None if trials is None else pairs.imag.copy(), index.reshape(y.shape)
 
 
 def zero_and_mean(distribution: Any) -> Iterator[tuple[Array, Array]]:

@@ -138,7 +138,7 @@ class BetaBinomial(Proportion):
         lengths = high - (low := np.maximum(low, 1)) + 1
         for step in range(min(int(np.ceil(lengths.max() / 2)), MOST_TERMS)):
             for offset, weight in zip(*from_both_ends(lengths, step), strict=True):
-                yield low + offset, weight * np.exp(loglik(low + offset))
+                yield (y := low + offset), weight * np.exp(loglik(y))
 
     def dispersion_moments(self, y: Array, mean: Array, trials: Any) -> list[Array]:
         variance = mean * (1 - mean / trials) / trials**2

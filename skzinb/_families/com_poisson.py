@@ -129,7 +129,11 @@ class _Distribution(Summed):
         return self.variance
 
     def loglik(self, y: Array) -> Array:
-        return self.nu * _poisson(y, self.mu) + self.tilt * (y - self.mu) - self.top - self.log_total
+        return self.tilted(_poisson(y, self.mu), y - self.mu)
+
+    def tilted(self, poisson: Array, gap: Array) -> Array:
+        """Return the log-probability of a count, given its ``_poisson`` and its distance from μ."""
+        return self.nu * poisson + self.tilt * gap - self.top - self.log_total
 
     def bulk(self) -> tuple[Array, Array]:
         return _bulk(self.mu, self.nu)
@@ -164,13 +168,14 @@ class ComPoisson(ExponentialCount):
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         counts, moments = _solve(eta)
         mu, nu, gap, ratio = counts.mu, counts.nu, y - counts.mu, counts.mu / counts.variance
-        score = [ratio * gap, nu * (moments.level + moments.slope * gap - _poisson(y, mu))]
+        poisson = _poisson(y, mu)
+        score = [ratio * gap, nu * (moments.level + moments.slope * gap - poisson)]
         information = {
             (0, 0): ratio * mu + score[0] * (ratio * moments.skew - 1),
             (0, 1): -score[0] * nu * moments.bend,
             (1, 1): nu**2 * (moments.scatter + gap * moments.drift) + score[1],
         }
-        value = counts.loglik(y) - saturated_poisson(y) + y * np.minimum(eta[0] + LOG_MEAN_LIMIT, 0)
+        value = counts.tilted(poisson, gap) - saturated_poisson(y) + y * np.minimum(eta[0] + LOG_MEAN_LIMIT, 0)
         return Derivatives(value, score, information)
 
     def saturated(self, y: Array, eta: Predictors, trials: Array | None = None) -> Any:

@@ -6,7 +6,8 @@ from skzinb._core import Array
 
 LOGIT_LIMIT = 700.0
 _SERIES_FROM = 12.0
-_STEPS = np.arange(_SERIES_FROM)[:, None]
+# The factors z + k that move z there pair up from both ends, as z (z + 11) plus these.
+_PAIRS = np.array([k * (_SERIES_FROM - 1 - k) for k in range(int(_SERIES_FROM) // 2)])[:, None]
 # B(2k) / (2k (2k - 1)) for k = 1, ..., 6, and the matching coefficients of the two derivatives.
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 _ODD = np.arange(1, 12, 2)
@@ -28,10 +29,13 @@ def stirling_remainder(x: Array) -> Array:
     out[2] *= square
     if (small := is_small.nonzero()[0]).size:
         z, near, far = flat[small], 1 / flat[small], inverse[small]
-        passed, log_ratio = 1 / (z + _STEPS), np.log(moved[small] * near)
-        value = (z + 0.5) * log_ratio + np.log((passed[1:] * moved[small]).prod(axis=0)) - _SERIES_FROM
-        slope = log_ratio + (near - far) / 2 - passed.sum(axis=0)
-        curvature = np.einsum("jn,jn->n", passed, passed) - (near - far) * (1 + (near + far) / 2)
+        passed, log_ratio = np.add(_PAIRS, z * (end := z + (_SERIES_FROM - 1))), np.log(moved[small] * near)
+        first, total = np.reciprocal(passed, out=passed).sum(axis=0), z + end
+        value = (z + 0.5) * log_ratio + np.log(passed[1:].prod(axis=0) / end) - (_SERIES_FROM - 1) * np.log(far)
+        slope = log_ratio + (near - far) / 2 - total * first
+        curvature = total * total * np.einsum("jn,jn->n", passed, passed) - 2 * first
+        curvature -= (near - far) * (1 + (near + far) / 2)
+        value -= _SERIES_FROM
         out[:, small] += value, slope, curvature
     return out.reshape(3, *x.shape)
 

@@ -68,7 +68,9 @@ def log_series(y: Array, log_phi: Array, power: Array, n_parameters: int) -> Der
     log_rate = ((2 - power) * log_y - log_phi - np.log(2 - power)).clip(max=_LARGEST_LOG_RATE)
     bins = np.floor(np.exp(log_rate / 2) / np.sqrt(power - 1) / _BIN)
     powers, out = np.broadcast_to(power, y.shape), np.full((3 * n_parameters, len(y)), np.nan)
-    order = np.lexsort((bins, powers))
+    # Small whole numbers sort in linear time.
+    keys = bins.astype(np.uint16) if bins.max(initial=0) < 2**16 else bins
+    order = np.lexsort((keys, power) if power.size > 1 else (keys,))
     for alike in np.split(order, 1 + np.flatnonzero((np.diff(bins[order]) != 0) | (np.diff(powers[order]) != 0))):
         for rows in (alike[at] for at in row_slices(len(alike), thresholds.CACHE_CELLS // 32)):
             if np.isfinite(log_rate[rows]).all() and len(rows):

@@ -35,7 +35,7 @@ class Totals:
     size: Array
     # The part of the log-likelihood that depends on y alone.
     constant: Array
-    # The distinct values of y other than 0, and their total weights; empty where nothing reads them.
+    # The distinct values of y, or in few rows all of them, and their total weights; empty where nothing reads them.
     distinct: Array
     distinct_weights: Array
 
@@ -55,10 +55,13 @@ class Totals:
         weight, response, zeros, size, constant = sums
         distinct = weights = np.zeros((len(weight), 0))
         if tables:
+            if len(tables) > 1:
+                heights = max(len(values) for values, _ in tables)
+                tables = [(np.broadcast_to(values, (heights, values.shape[1])), counts) for values, counts in tables]
             distinct, weights = tables[0] if len(tables) == 1 else _tabulate(*map(np.hstack, zip(*tables, strict=True)))
-            distinct, weights = (table.compress(distinct[0] != 0, axis=1) for table in (distinct, weights))
-            constant = weights @ family.constant(distinct[0])
-            if len(weights) > 1:
+            distinct, weights = (table.compress(distinct.any(axis=0), axis=1) for table in (distinct, weights))
+            constant = np.vecdot(weights, family.constant(distinct))
+            if len(weights) > len(distinct):
                 # Each problem keeps only the values that it has, padded with weights of 0.
                 first = np.argsort(weights == 0, axis=1, kind="stable")[:, : (weights > 0).sum(axis=1).max()]
                 distinct, weights = distinct[0, first], np.take_along_axis(weights, first, axis=1)
@@ -98,13 +101,15 @@ def _block_totals(family: Family, block: Block) -> tuple[Any, ...]:
 
 
 def _tabulate(y: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Return the distinct values as one row, and each problem's total weight on them."""
+    """Return the distinct values as one row, and each problem's total weight on them; or y, if that is smaller."""
     # Whole numbers that would fill a table no longer than the data need no sorting.
     index = np.abs(y).astype(np.intp) if (top := y.max(initial=0)) < 2 * y.shape[1] + 1000 else None
     if index is not None and not np.count_nonzero(index != y):
         distinct = np.arange(top + 1.0)
     else:
         distinct, index = np.unique(y, return_inverse=True)
+    if len(y) > 1 and len(distinct) > y.shape[1]:
+        return y, np.ones(y.shape) * (1 if weights is None else weights)
     stack = max(len(y), 1 if weights is None else len(weights))
     cells = index.reshape(y.shape) + len(distinct) * np.arange(stack)[:, None] if stack > 1 else index.reshape(y.shape)
     flat_weights = None if weights is None else np.broadcast_to(weights, cells.shape).ravel()

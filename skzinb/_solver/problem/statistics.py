@@ -10,7 +10,7 @@ import numpy as np
 from skzinb._core import Array, for_problems
 from skzinb._core.information import DenseInformation, Information
 from skzinb._families import MEAN, ZERO, Family, Predictors
-from skzinb._families.base import Cells
+from skzinb._families.base import Cells, distinct_rows
 from skzinb._families.support import COUNTS
 from skzinb._solver.likelihood.rows import Block, Rows
 from skzinb._solver.likelihood.sums import Likelihood, information_of
@@ -62,8 +62,13 @@ def expected_information(problem: Problem, working: Array, priors: Sequence[Prio
 
 
 def _block_null(family: Family, others: Predictors, level: Array, problems: Array, block: Block) -> Evaluation:
-    rows = family.derivatives(for_problems(block.y, problems), [level + block.offset(MEAN), *others], block.trials)
-    terms = rows.value, rows.score[MEAN], rows.information[MEAN, MEAN]
+    y, trials, index = for_problems(block.y, problems), block.trials, None
+    if len(others) and len(level) == 1 and block.offsets[MEAN] is None:
+        # A dispersion's gamma functions are slow, and counts repeat.
+        y, trials, index = distinct_rows(y, trials)
+    eta = level + block.offset(MEAN) if index is None else np.full(y.shape, level.item())
+    rows = family.derivatives(y, [eta, *others], trials)
+    terms = (term if index is None else term[index] for term in (rows.value, rows.score[MEAN], rows.information[0, 0]))
     value, score, information = (block.total(term, problems) for term in terms)
     return value, score[:, None], DenseInformation(information[:, None, None])
 
@@ -142,7 +147,10 @@ def statistics_of(
     if is_glm and intercept is not None:
         best = family.best_constant(rate := totals.response / totals.size)
         level = family.link.forward(rate)[:, None] if intercept else np.zeros((1, 1))
-    of_block = partial(_block_statistics, likelihood, arguments, threshold, is_glm, level)
+    is_sought = (
+        level is not None and intercept and np.isfinite(level.item()) and (best is None or totals.has_offsets[MEAN])
+    )
+    of_block = partial(_block_statistics, likelihood, arguments, threshold, is_glm, level, is_sought)
     extremes, at_limit, n_at_bound, *sums = problem.rows.sum(of_block)
     ranges = (reduce(np.maximum, extremes) * _SIDES).reshape(*working.shape[:-1], -1, 2)
     if not is_glm:
@@ -153,7 +161,7 @@ def statistics_of(
     deviance = np.maximum(2 * (saturated - value + (0 if terms is None else terms[0])), 0)
     if level is not None and not np.isfinite(level.item()):
         null = saturated
-    elif level is not None and intercept and (best is None or totals.has_offsets[MEAN]):
+    elif level is not None and is_sought:
         constant = _NullModel(family, problem.rows, totals.n_rows, arguments[0, problem.layout.scalars, None])
         null = maximise(constant, level, tolerance=1e-8).value
     pearson, deviance = (pearson, deviance) if working.ndim > 1 else (pearson[0], deviance[0])
@@ -162,7 +170,13 @@ def statistics_of(
 
 
 def _block_statistics(
-    likelihood: Likelihood, arguments: Array, threshold: float, is_glm: bool, level: Array | None, block: Block
+    likelihood: Likelihood,
+    arguments: Array,
+    threshold: float,
+    is_glm: bool,
+    level: Array | None,
+    is_sought: Any,
+    block: Block,
 ) -> tuple[Any, ...]:
     """Return the extremes, the rows at limits and, for a GLM, Pearson's χ², three values and any information."""
     family, eta = likelihood.family.without_scale(), likelihood.predictors(block, arguments, offsets=False)
@@ -191,6 +205,6 @@ def _block_statistics(
     sums = _pearson(family, block, eta), block.total(saturated) if np.ndim(saturated) else np.zeros(1), unscaled
     if level is None:
         return [extremes], at_limit, at_bound, *sums, np.nan
-    null = block.total(family.derivatives(block.y, [level, *eta[1:]], block.trials).value)
+    null = np.nan if is_sought else block.total(family.derivatives(block.y, [level, *eta[1:]], block.trials).value)
     reported = [_block_expected(likelihood, arguments, block)] if family.reports_expected else []
     return [extremes], at_limit, at_bound, *sums, null, *reported
