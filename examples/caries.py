@@ -1,7 +1,8 @@
 """Does caries rise with sugar intake in the same way at ages 2-3 and 4-5?
 
 Without a file it runs on simulated data. A CSV needs the columns dft, age_years, poverty_ratio and
-sugar_g; for --survey also stratum, psu and wt_diet_2yr, as in NHANES.
+sugar_g; for --survey also stratum, psu and wt_diet_2yr, as in NHANES. If it has n_primary, the
+number of primary teeth, the ZINB is compared with a model that cannot pass that number.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import skzinb as sz
@@ -35,7 +37,7 @@ def read_children(options):
             f"The first line has no column {', '.join(absent)}; it reads {list(data.columns)[:3]}. It must be the "
             "header: remove any title above it, or name the separator with --sep."
         )
-    data = data[needed].dropna(how="all")
+    data = data[[*needed, *data.columns.intersection(["n_primary"])]].dropna(how="all")
     for name, column in data.items():
         if len(text := column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]):
             raise ValueError(
@@ -45,7 +47,7 @@ def read_children(options):
     data = data.apply(pd.to_numeric)
     # A child without an age is not known to be out of range, so is counted as incomplete.
     eligible = ~((data["age_years"] < 2) | (data["age_years"] >= 6))
-    analysed = eligible & data.notna().all(axis=1)
+    analysed = eligible & data[needed].notna().all(axis=1)
     print(f"{analysed.sum()} children aged 2-5; {(eligible & ~analysed).sum()} more are left out for missing values.")
     data["age_group"] = np.where(data["age_years"] >= 4, "4-5", "2-3")
     if not options.survey:
@@ -54,6 +56,16 @@ def read_children(options):
     data["wt_diet_2yr"] = data["wt_diet_2yr"].where(analysed, 0)
     data["sugar_g"] = data["sugar_g"].where(analysed, data.loc[analysed, "sugar_g"].median())
     return data, data["dft"].where(analysed, 0)
+
+
+def compare_with_bounded(zinb, X, y, sugar, resamples):
+    """Set the ZINB beside the zero-inflated beta-binomial of the same terms, on the children whose teeth are known."""
+    known = None if X["n_primary"].notna().all() else X["n_primary"].notna().astype(int)
+    bounded = clone(zinb).set_params(family="betabinomial", trials="n_primary").fit(X, y, known)
+    table = sz.compare_models({"ZINB": clone(zinb), "bounded": bounded}, X, y, cv=None, sample_weight=known)
+    print("", table[["loglik", "df", "aic"]].round(1), "", bounded.summary(exponentiate=True), "", sep="\n")
+    test = sz.curve_equality_test(bounded, X, y, sugar, n_resamples=resamples, random_state=0, sample_weight=known)
+    print(f"In the bounded model, H0: {test.hypothesis}. p = {test.pvalue:.3f}")
 
 
 def analyse(options):
@@ -88,6 +100,8 @@ def analyse(options):
     NullDistributionDisplay.from_result(test, ax=axes[1, 1]).ax_.set_title("Are the curves parallel?", fontsize=10)
     figure.savefig(options.output, dpi=130)
     print("Saved", options.output)
+    if "n_primary" in X:
+        compare_with_bounded(search.best_estimator_, X, y, sugar, options.resamples)
 
 
 if __name__ == "__main__":

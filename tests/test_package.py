@@ -62,6 +62,19 @@ def test_examples(name, words, monkeypatch, tmp_path, capsys):
     assert words in capsys.readouterr().out
 
 
+def test_the_caries_example_compares_the_bounded_model_where_the_teeth_are_known(monkeypatch, tmp_path, capsys):
+    X, y = sz.datasets.make_caries(500, random_state=0)
+    data = X.assign(
+        dft=y.clip(upper=20), age_years=X["age_group"].str[0], poverty_ratio=X["hygiene"], sugar_g=X["sugar"]
+    )
+    data.assign(n_primary=[None, *[20] * 499]).to_csv(tmp_path / "children.csv")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    run_example("caries", monkeypatch, tmp_path, "children.csv", "--resamples", "4")
+    out = capsys.readouterr().out
+    assert "500 children" in out
+    assert re.search(r"ZINB .*\nbounded .*beta-binomial.*In the bounded model, H0", out, re.S)
+
+
 @pytest.mark.parametrize(
     ("options", "outcome"),
     [

@@ -199,7 +199,7 @@ class PartitionedRows(Rows):
     def _map(self, function: Callable[[Block], T], *, whole: bool) -> list[T]:
         return self.partitions.map(partial(_pass, self.reader, self.changes, function, whole), self.reader.columns_read)
 
-    def sum(self, function: Callable[[Block], T]) -> T:
+    def sum(self, function: Callable[[Block], T], cost: float = 1) -> T:
         return reduce(add, self._map(function, whole=False))
 
     def transform(self, function: Callable[[Block], Block]) -> PartitionedRows:

@@ -98,7 +98,7 @@ class _Distribution(Discrete):
 class BetaBinomial(Proportion):
     """Its predictors are the link of p, and log α. Two trials of one row have a correlation of α / (1 + α)."""
 
-    name, label = "betabinomial", "beta-binomial"
+    name, label, cost = "betabinomial", "beta-binomial", 10
     links = concave_links = "logit", "probit", "cloglog"
 
     @cached_property

@@ -163,7 +163,7 @@ def _solve(eta: Predictors) -> tuple[_Distribution, _Moments]:
 class ComPoisson(ExponentialCount):
     """Its predictors are log μ and log(1 / ν). The variance is about μ / ν."""
 
-    name, label, parameters = "compoisson", "COM-Poisson", (LOG_MEAN, _NU)
+    name, label, parameters, cost = "compoisson", "COM-Poisson", (LOG_MEAN, _NU), 50
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         counts, moments = _solve(eta)

@@ -29,7 +29,7 @@ def _in_own_predictors(usual: Derivatives) -> Derivatives:
 class LinearNegativeBinomial(LinearVarianceCount):
     """In each row it is the usual negative binomial, with α / μ for that one's α."""
 
-    name, label = "negbin1", "linear negative binomial"
+    name, label, cost = "negbin1", "linear negative binomial", 4
 
     def derivatives(self, y: Array, eta: Predictors, trials: Array | None = None) -> Derivatives:
         log_mu, ratio = _held(eta)

@@ -111,7 +111,7 @@ FOR_COMPARISON = Tweedie("log", _MIDDLE)
 class ScaledTweedie(Scaled):
     """The likelihood. Its predictors are log μ, log φ and, unless it is fixed, the power."""
 
-    name = "scaled_tweedie"
+    name, cost = "scaled_tweedie", 5
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
@@ -129,7 +129,7 @@ class ScaledTweedie(Scaled):
             cells |= {(0, 2): score * eta[0], (1, 2): by_power.copy(), (2, 2): -twice}
         # The solver multiplies each row by its precision, which the series must undo.
         y, precision, log_phi, _ = np.broadcast_arrays(y, 1.0 if trials is None else trials, eta[1], value)
-        precision = precision[positive := y > 0]
+        precision = precision[positive := np.nonzero(y)]
         own_power = power.ravel() if power.size == 1 else np.broadcast_to(power, y.shape)[positive]
         series = log_series(y[positive], log_phi[positive] - np.log(precision), own_power, len(eta) - 1)
         value[positive] += series.value / precision

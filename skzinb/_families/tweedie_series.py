@@ -46,8 +46,10 @@ def _bin_moments(log_rate: Array, power: float, n_parameters: int) -> list[Array
     (kernel, gaps), (remainder, slope, curvature) = poisson_value(events, centre), stirling_remainder(events * shape)
     terms = kernel / spread + saturated_poisson(events) - remainder + np.log(events * shape / (2 * np.pi)) / 2
     shift = log_rate - np.log(centre)
-    logs = np.multiply.outer(gaps / spread, shift) + terms[:, None]
-    logs -= (top := logs.max(axis=0))
+    # The term at the j nearest to λ is about the largest, and is taken out so that none overflows.
+    nearest = ((rate - first) / stride + 0.5).clip(min=0).astype(np.intp)
+    top = gaps[nearest] * shift / spread + terms[nearest]
+    logs = np.array([gaps / spread, terms, -np.ones(len(gaps))]).T @ np.array([shift, np.ones(len(top)), top])
     by_shape, twice = kernel - events * slope + 0.5 / shape, -(events**2) * curvature - 0.5 / shape**2
     columns = [np.ones(len(gaps)), gaps, gaps**2, by_shape, by_shape * gaps, by_shape**2 + twice]
     total, *sums = np.array(columns[: 3 * n_parameters]) @ np.exp(logs, out=logs)

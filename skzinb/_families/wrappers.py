@@ -30,6 +30,10 @@ class Wrapper(Family):
         return self.base.fixed_dispersion
 
     @property
+    def cost(self) -> float:  # type: ignore[override]
+        return self.base.cost
+
+    @property
     def yardstick(self) -> Family:
         return self.base.yardstick
 

@@ -155,9 +155,9 @@ class Block:
             return float(self.n_rows if values is None else values.sum())
         return float(self.weights.sum() if values is None else self.weights @ values)
 
-    def map(self, function: Callable[[Any], T], pieces: Sequence[Any]) -> Iterator[T]:
+    def map(self, function: Callable[[Any], T], pieces: Sequence[Any], cost: float = 1) -> Iterator[T]:
         """Apply a function to pieces of these rows, on threads if there is work enough to repay waking them."""
-        work = self.n_rows * sum(design.width + _LIKELIHOOD_COLUMNS for design in self.designs)
+        work = self.n_rows * sum(design.width + _LIKELIHOOD_COLUMNS * cost for design in self.designs)
         threaded = work > thresholds.THREADED_CELLS or self.groups is not None
         return thread_map(function, pieces) if threaded else map(function, pieces)
 
@@ -213,8 +213,11 @@ class Rows(ABC):
     in_memory = False
 
     @abstractmethod
-    def sum(self, function: Callable[[Block], T]) -> T:
-        """Make one pass: apply a function to every block and ``add`` the results in order."""
+    def sum(self, function: Callable[[Block], T], cost: float = 1) -> T:
+        """Make one pass: apply a function to every block and ``add`` the results in order.
+
+        ``cost`` is that of a row, in negative binomial likelihoods.
+        """
 
     @abstractmethod
     def transform(self, function: Callable[[Block], Block]) -> Rows:
@@ -246,10 +249,10 @@ class LocalRows(Rows):
         slices = whole.even_slices()
         return cls(whole, [whole] if len(slices) == 1 else [whole.take(rows) for rows in slices], slices)
 
-    def sum(self, function: Callable[[Block], T]) -> T:
+    def sum(self, function: Callable[[Block], T], cost: float = 1) -> T:
         if len(self._blocks) == 1:
             return function(self._blocks[0])
-        return reduce(add, self.whole.map(function, self._blocks))
+        return reduce(add, self.whole.map(function, self._blocks, cost))
 
     def transform(self, function: Callable[[Block], Block]) -> LocalRows:
         return LocalRows(function(self.whole))

@@ -147,7 +147,7 @@ class Likelihood(Objective):
 
     def _sums(self, params: Array, problems: Array, curved: bool) -> tuple[Any, ...]:
         arguments, jets = self.arguments(params)
-        sums = self.rows.sum(partial(self._block_sums, arguments, problems, curved))
+        sums = self.rows.sum(partial(self._block_sums, arguments, problems, curved), self.family.cost)
         return self._completed(arguments, jets, problems, *sums)
 
     def _completed(self, arguments: Array, jets: list[Jet], problems: Array, *sums: Any) -> tuple[Any, ...]:

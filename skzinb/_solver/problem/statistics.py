@@ -57,7 +57,7 @@ def _block_expected(likelihood: Likelihood, arguments: Array, block: Block) -> I
 def expected_information(problem: Problem, working: Array, priors: Sequence[Prior]) -> Information:
     """Return one problem's expected information, with none on a dispersion or a variance, plus that of its priors."""
     arguments = problem.likelihood.arguments(working[None])[0]
-    information = problem.rows.sum(partial(_block_expected, problem.likelihood, arguments))
+    information = problem.rows.sum(partial(_block_expected, problem.likelihood, arguments), problem.family.cost)
     return information.plus(log_priors(problem, priors, working[None])[1]).take(0)
 
 
@@ -84,7 +84,7 @@ class _NullModel(Objective):
         return 2 * abs(values) / self.n_rows + 1e-300
 
     def evaluate(self, params: Array, problems: Array) -> Evaluation:
-        return self.rows.sum(partial(_block_null, self.family, self.others, params, problems))
+        return self.rows.sum(partial(_block_null, self.family, self.others, params, problems), self.family.cost)
 
 
 def _null_sums(family: Family, block: Block) -> tuple[Array, Array, Array, int, bool]:
@@ -151,7 +151,7 @@ def statistics_of(
         level is not None and intercept and np.isfinite(level.item()) and (best is None or totals.has_offsets[MEAN])
     )
     of_block = partial(_block_statistics, likelihood, arguments, threshold, is_glm, level, is_sought)
-    extremes, at_limit, n_at_bound, *sums = problem.rows.sum(of_block)
+    extremes, at_limit, n_at_bound, *sums = problem.rows.sum(of_block, family.cost)
     ranges = (reduce(np.maximum, extremes) * _SIDES).reshape(*working.shape[:-1], -1, 2)
     if not is_glm:
         return Statistics(ranges, at_limit, n_at_bound=n_at_bound), None
