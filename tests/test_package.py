@@ -67,7 +67,7 @@ def test_the_caries_example_compares_the_bounded_model_where_the_teeth_are_known
     data = X.assign(
         dft=y.clip(upper=20), age_years=X["age_group"].str[0], poverty_ratio=X["hygiene"], sugar_g=X["sugar"]
     )
-    data.assign(n_primary=[None, *[20] * 499]).to_csv(tmp_path / "children.csv")
+    data.assign(n_primary=[None, *[40] * 499]).to_csv(tmp_path / "children.csv")
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     run_example("caries", monkeypatch, tmp_path, "children.csv", "--resamples", "4")
     out = capsys.readouterr().out

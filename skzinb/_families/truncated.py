@@ -51,10 +51,9 @@ class Truncated(Wrapper):
         return HurdleDistribution.of(counts, None)
 
     def explanation(self) -> list[str]:
-        latent, ratios = self._mean_words
         return [
-            f"The mean part is {latent} of the count before it is truncated at zero: exp(estimate) is not a ratio of "
-            f"overall {ratios}. marginal_effects gives overall effects.",
+            f"The mean part is {self._mean_part} of the count before it is truncated at zero: exp(estimate) is not a "
+            "ratio of overall means. marginal_effects gives those.",
             *self.base.explanation(),
         ]
 

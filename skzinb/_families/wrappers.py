@@ -38,9 +38,9 @@ class Wrapper(Family):
         return self.base.yardstick
 
     @property
-    def _mean_words(self) -> tuple[str, str]:
-        """What the base family's mean part is, and what overall quantity a marginal one gives ratios of."""
-        return ("logit p", "odds") if self.support.bounded else ("log mu", "means")
+    def _mean_part(self) -> str:
+        """What the base family's mean part is."""
+        return "logit p" if self.support.bounded else "log mu"
 
     def constant(self, y: Array, trials: Array | None = None) -> Array:
         return self.base.constant(y, trials)

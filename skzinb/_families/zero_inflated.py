@@ -92,12 +92,12 @@ class ZeroInflated(TwoPart):
         return self.base
 
     def explanation(self) -> list[str]:
-        (latent, ratios), overall = self._mean_words, "logit(E[Y] / trials)" if self.support.bounded else "log E[Y]"
+        overall, ratios = ("logit(E[Y] / trials)", "odds") if self.support.bounded else ("log E[Y]", "means")
         mean = (
             f"The mean part is {overall}: exp(estimate) is a ratio of overall {ratios}."
             if self.marginal
-            else f"The mean part is {latent}, the mean of the rows that are not structural zeros: exp(estimate) is "
-            f"not a ratio of overall {ratios}. marginal_effects gives overall effects."
+            else f"The mean part is {self._mean_part}, the mean of the rows that are not structural zeros: "
+            "exp(estimate) is not a ratio of overall means. marginal_effects gives those."
         )
         zero = f"The zero part is {self.zero_link} pi, and pi is the probability of a structural zero."
         return [mean, zero, *self.base.explanation()]

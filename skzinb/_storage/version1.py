@@ -25,6 +25,7 @@ _GONE = {
     "_estimators.varying_reading": "VaryingReader",
     "_families.counts": "Count QuasiPoisson",
     "_families.distributions": "CountDistribution HurdleDistribution",
+    "_families.glm": "Binomial",
     "_features.matrix": "ModelMatrix Piece Term",
     "_features.transformer": "SplineFeatures",
     "_report.covariance": "Covariance",

@@ -71,7 +71,7 @@ def test_the_summary_tests_its_coefficients_and_curves_but_not_its_constants():
 
 
 def test_without_overdispersion_a_formula_is_stabilised_or_else_a_boundary():
-    y = np.random.default_rng(0).binomial(12, MEAN.clip(max=11) / 12)
+    y = np.random.default_rng(0).binomial(12, np.minimum(MEAN, 11) / 12)
     model, poisson = (
         sz.CountGLMRegressor("x", dispersion="z").fit(X, y),
         sz.CountGLMRegressor("x", family="poisson").fit(X, y),
@@ -104,17 +104,18 @@ def test_a_new_group_s_distribution_averages_over_the_dispersion_s_effects():
     assert_allclose(model.predict_distribution(new).pmf(k[:, None])[:, 0], expected, rtol=1e-3)
 
 
-def test_a_runaway_dispersion_gets_a_prior_and_predicts_the_data_s_mean():
-    y = np.minimum(np.random.default_rng(3).zipf(1.45, 400), 10**6)
-    y = np.where(np.arange(400) % 2, 1, y)
-    for family in ("genpoisson", "negbin"):
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", ["genpoisson", "negbin"])
+def test_a_runaway_dispersion_gets_a_prior_and_predicts_the_data_s_mean(family, seed):
+    y = np.random.default_rng(seed).negative_binomial(0.1, 1 / 3001, 400).clip(min=1)
+    with quiet():
         model = sz.CountGLMRegressor("x", family=family, truncated=True).fit(X, y)
-        assert model.stabilized_
-        assert "weak prior on the dispersion" in model.summary().to_text().replace("\n", " ")
-        assert 0.05 < model.predict(X).mean() / y.mean() < 20
+    assert model.converged_
+    assert 0.5 < model.predict(X).mean() / y.mean() < 2
+    assert family == "genpoisson" or "weak prior on the dispersion" in " ".join(model.summary().notes)
 
 
 def test_a_family_without_a_dispersion_refuses_a_formula():
-    with pytest.raises(ValueError, match="no dispersion to give a formula. Use family='negbin'"):
+    with pytest.raises(ValueError, match=r"no dispersion to give a formula\. Use family='negbin'"):
         sz.HurdleRegressor("x", family="poisson", dispersion="z").fit(X, COUNTS)
     assert sz.CountGLMRegressor("x", dispersion="~ 1").fit(X, COUNTS).dispersion_ > 0

@@ -10,6 +10,7 @@ from skzinb._solver.maximum.local import Maximiser, predictor_error
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.prior import Prior
 from skzinb._solver.problem.prior_shapes import Spread
+from skzinb._solver.strength.maxima import Maxima
 
 # The data determine a dispersion part's predictor, or a constant's working value, with a standard error under this.
 _DETERMINED = 1.0
@@ -27,13 +28,14 @@ def _is_open(maximiser: Maximiser, solution: Solution) -> Array:
     return ~solution.converged | (error > _DETERMINED)
 
 
-def dispersion_prior(maximiser: Maximiser, solution: Solution) -> Prior | None:
+def dispersion_prior(maximiser: Maximiser, maxima: Maxima) -> Prior | None:
     """Return a prior for those of a stack's fits that need one, or None if none does."""
-    problem, layout = maximiser.problem, maximiser.problem.layout
-    if "dispersion" not in layout:
+    problem, layout, solution = maximiser.problem, maximiser.problem.layout, maxima.solution
+    if "dispersion" not in layout or problem.held_dispersion is not None:
         return None
     place, span = problem.family.dispersion_place, layout["dispersion"]
     needed = np.isfinite(solution.value) & (problem.totals.zeros < problem.totals.weight)
+    needed &= np.all([np.isinf(prior.sd) for prior in maxima.priors if prior.part == place], axis=0)
     if layout.has_dispersion_part:
         needed &= _is_open(maximiser, solution) | (problem.settings.prior == "weak")
         if not needed.any():

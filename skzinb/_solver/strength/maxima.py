@@ -31,7 +31,7 @@ class Maxima:
     # must not rest on a narrow one.
     reference: Solution
     log_strengths: Array
-    # At most one for each part, with an infinite sd for the problems that do without it.
+    # A problem has at most one on each part, and an infinite sd in any other.
     priors: tuple[Prior, ...] = ()
     # The user's coefficients that have no maximum-likelihood estimate. Shape (stack, columns of the mean part).
     separated: Array | None = None

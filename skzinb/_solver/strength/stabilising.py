@@ -98,12 +98,19 @@ class Stabiliser:
             solution, reference = _merged(solution, problems, estimates), _merged(solution, problems, references)
         assert solution is not None and reference is not None
         priors = (self._zero_prior.with_sd(sd),) if np.isfinite(sd).any() else ()
-        maxima = Maxima(solution, reference, self.log_strengths, priors)
-        if (prior := dispersion_prior(self.maximiser, solution)) is not None:
-            # A runaway dispersion may have taken the other parts along, so nothing of that fit is kept.
-            self.needs_prior[np.isfinite(prior.sd)] = False
-            maxima = self._with_prior(maxima, prior, None)
-        return self._stabilise_mean_part(maxima) if self._may_diverge else maxima
+        maxima = self._stabilise_dispersion(Maxima(solution, reference, self.log_strengths, priors))
+        if not self._may_diverge or (held := self._stabilise_mean_part(maxima)) is maxima:
+            return maxima
+        # A truncated count can reach the same limit by its dispersion, once its mean part is held.
+        return replace(self._stabilise_dispersion(held), separated=held.separated)
+
+    def _stabilise_dispersion(self, maxima: Maxima) -> Maxima:
+        """Add a prior to each problem whose dispersion is left open, unless it has one."""
+        if (prior := dispersion_prior(self.maximiser, maxima)) is None:
+            return maxima
+        # A runaway dispersion may have taken the other parts along, so nothing of that fit is kept.
+        self.needs_prior[np.isfinite(prior.sd)] = False
+        return self._with_prior(maxima, prior, None)
 
     def _with_prior(self, maxima: Maxima, prior: Prior, starts: Array | None) -> Maxima:
         """Refit the problems that have a further prior, and decide on their zero part again."""
