@@ -34,7 +34,8 @@ def dispersion_prior(maximiser: Maximiser, maxima: Maxima) -> Prior | None:
     if "dispersion" not in layout or problem.held_dispersion is not None:
         return None
     place, span = problem.family.dispersion_place, layout["dispersion"]
-    needed = np.isfinite(solution.value) & (problem.totals.zeros < problem.totals.weight)
+    # A fit that failed needs one too, since a dispersion part can run on until it overflows.
+    needed = problem.totals.zeros < problem.totals.weight
     needed &= np.all([np.isinf(prior.sd) for prior in maxima.priors if prior.part == place], axis=0)
     if layout.has_dispersion_part:
         needed &= _is_open(maximiser, solution) | (problem.settings.prior == "weak")
