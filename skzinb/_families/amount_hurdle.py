@@ -55,6 +55,7 @@ class AmountHurdle(Hurdle):
         if slope.any():
             zeros = {key: np.zeros(rows.value.shape) for key in ((MEAN, ZERO), (ZERO, self.dispersion_place))}
             rows.information.update(zeros | {(ZERO, ZERO): rows.information[ZERO, ZERO].copy()})
+            rows.score[ZERO] = rows.score[ZERO] + zeros[MEAN, ZERO]
             shift_mean_by_zero_part(rows.score, rows.information, slope, curvature)
         return rows
 

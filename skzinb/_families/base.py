@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from skzinb._core import Array
-from skzinb._families.links import Link
+from skzinb._families.links import LOG_DISPERSION_LIMIT, Link
 from skzinb._families.parameters import Parameter
 from skzinb._families.support import FIXED, Scale, Support
 
@@ -110,9 +110,10 @@ class Family(ABC):
 
     def row_derivatives(self, y: Array, eta: Predictors, trials: Array | None, n_parts: int) -> Derivatives:
         """Return ``derivatives``, with the ``dispersion_terms`` too if their predictor is one of the parts."""
+        if (place := self.dispersion_place) >= n_parts:
+            return self.derivatives(y, eta, trials)
+        eta = [*eta[:place], eta[place].clip(-LOG_DISPERSION_LIMIT, LOG_DISPERSION_LIMIT), *eta[place + 1 :]]
         rows, last = self.derivatives(y, eta, trials), len(eta) - 1
-        if not self.dispersion_place == last < n_parts:
-            return rows
         y, dispersion, _ = np.broadcast_arrays(y, eta[last], rows.value)
         if (terms := self.dispersion_terms(y[nonzero := y != 0], dispersion[nonzero])) is not None:
             for total, term in zip((rows.value, rows.score[last], rows.information[last, last]), terms, strict=True):

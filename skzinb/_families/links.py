@@ -13,6 +13,8 @@ from skzinb._families.special import logistic
 Jet = tuple[Array, Array, Array]
 # Beyond this |log μ| a count's log-likelihood is linear in it (or hopeless), so exp need not go further.
 LOG_MEAN_LIMIT = 300.0
+# A dispersion part that diverges is at its limit long before this, past which products would overflow.
+LOG_DISPERSION_LIMIT = 200.0
 
 
 @dataclass(frozen=True, eq=False)

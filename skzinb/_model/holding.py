@@ -10,6 +10,7 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.design import Design
 from skzinb._families import MEAN
+from skzinb._families.links import LOG_DISPERSION_LIMIT
 from skzinb._families.support import AMOUNTS, COUNTS, REAL
 from skzinb._model.covariance import model_covariance
 from skzinb._solver import Block, Fit
@@ -60,6 +61,8 @@ def held_predictors(fit: Fit, block: Block, params: Array) -> tuple[list[Array],
                 doubtful |= _hold(fit, i, k, design, eta[i], lows[i], highs[i])
         if block.offsets[k] is not None:
             eta += block.offsets[k]
+        if part.name == "dispersion":
+            eta.clip(-LOG_DISPERSION_LIMIT, LOG_DISPERSION_LIMIT, out=eta)
         if is_limited:
             doubtful |= _keep_valid(fit, design, eta)
         # At either end of a dispersion's range the mean is still known.
@@ -86,7 +89,9 @@ def valid_predictors(fit: Fit) -> tuple[float, float]:
 def halfway(limits: tuple[float, float], predictors: Array) -> tuple[float, float]:
     """Return how far random effects may take the mean part: halfway from its extremes to any limits of its link."""
     low, high = limits
-    return (low + max(predictors.min(), low)) / 2, (high + min(predictors.max(), high)) / 2
+    # A row can owe its valid mean to its group's effect.
+    valid = predictors[(predictors > low) & (predictors < high)]
+    return ((low + valid.min()) / 2, (high + valid.max()) / 2) if valid.size else limits
 
 
 def limits_with_effects(fit: Fit) -> tuple[float, float]:

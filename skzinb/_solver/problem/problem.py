@@ -51,7 +51,8 @@ def layout_of(family: Family, widths: tuple[int, ...], random: tuple[RandomEffec
 
 def nodes_for(family: Family, random: Sequence[RandomEffect]) -> int:
     """Return the quadrature nodes to start with, which a single scalar effect gets if every node has a valid mean."""
-    is_scalar = [effect.width for effect in random] == [1]
+    # In a dispersion's effect the likelihood levels off like a step, and nodes that move make an ascent wander.
+    is_scalar = [effect.width for effect in random] == [1] and random[0].part < family.dispersion_place
     return NODE_COUNTS[0] * (is_scalar and family.link.unit_free and np.isinf(family.valid_predictors).all().item())
 
 

@@ -10,6 +10,7 @@ from skzinb._solver.maximum.local import Maximiser, predictor_error
 from skzinb._solver.optimiser.newton import Solution
 from skzinb._solver.problem.prior import Prior
 from skzinb._solver.problem.prior_shapes import Spread
+from skzinb._solver.problem.problem import Problem
 from skzinb._solver.strength.maxima import Maxima
 
 # The data determine a dispersion part's predictor, or a constant's working value, with a standard error under this.
@@ -20,34 +21,30 @@ _LARGE = 2.0
 _SLOPE_SD, _LEVEL_SD = 1.0, 2.5
 
 
-def _is_open(maximiser: Maximiser, solution: Solution) -> Array:
+def is_determined(problem: Problem, solution: Solution, slack: float = 1.0) -> Array:
+    """Say which fits determine their dispersion, or nearly do if the limit is given some slack."""
+    place, unit = problem.family.dispersion_place, problem.totals.observation_weight
+    return solution.converged & (predictor_error(problem, place, solution.information, unit) < _DETERMINED * slack)
+
+
+def prior_on_part(maximiser: Maximiser) -> Prior:
+    """Return the prior on a dispersion part. Unlike a zero part's, it is normal in the average row too."""
     problem = maximiser.problem
-    error = predictor_error(
-        problem, problem.family.dispersion_place, solution.information, problem.totals.observation_weight
-    )
-    return ~solution.converged | (error > _DETERMINED)
+    prior = Spread.of(problem, problem.family.dispersion_place).prior(_SLOPE_SD)
+    prior.weights[0] -= (_SLOPE_SD / _LEVEL_SD) ** 2
+    return replace(prior, centre=maximiser.guess[:, problem.layout["dispersion"]])
 
 
-def dispersion_prior(maximiser: Maximiser, maxima: Maxima) -> Prior | None:
-    """Return a prior for those of a stack's fits that need one, or None if none does."""
+def prior_on_constant(maximiser: Maximiser, maxima: Maxima) -> Prior | None:
+    """Return a prior for the fits whose constant dispersion runs to infinity without one, or None if none does."""
     problem, layout, solution = maximiser.problem, maximiser.problem.layout, maxima.solution
-    if "dispersion" not in layout or problem.held_dispersion is not None:
+    if "dispersion" not in layout or layout.has_dispersion_part or problem.held_dispersion is not None:
         return None
     place, span = problem.family.dispersion_place, layout["dispersion"]
-    # A fit that failed needs one too, since a dispersion part can run on until it overflows.
-    needed = problem.totals.zeros < problem.totals.weight
-    needed &= np.all([np.isinf(prior.sd) for prior in maxima.priors if prior.part == place], axis=0)
-    if layout.has_dispersion_part:
-        needed &= _is_open(maximiser, solution) | (problem.settings.prior == "weak")
-        if not needed.any():
-            return None
-        prior = Spread.of(problem, place).prior(np.where(needed, _SLOPE_SD, np.inf))
-        prior.weights[0] -= (_SLOPE_SD / _LEVEL_SD) ** 2
-        return replace(prior, centre=maximiser.guess[:, span])
-
     found = np.abs(solution.params[:, span.start])
-    needed &= (found > _LARGE) & layout.parameters[place].coordinate.is_symmetric
-    if not (needed.any() and (needed := needed & _is_open(maximiser, solution)).any()):
+    needed = (found > _LARGE) & layout.parameters[place].coordinate.is_symmetric & (problem.totals.response > 0)
+    needed &= np.all([np.isinf(prior.sd) for prior in maxima.priors if prior.part == place], axis=0)
+    if not (needed.any() and (needed := needed & ~is_determined(problem, solution)).any()):
         return None
     # A large dispersion's logarithm is twice its working value.
     centre = maximiser.guess[:, span]

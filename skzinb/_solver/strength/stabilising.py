@@ -2,8 +2,9 @@
 
 The zero part comes first. A *pilot* is fitted under a wide prior. If the plain likelihood, maximised
 from there, determines the zero part or finds no excess zeros, that is the fit. Otherwise the marginal
-likelihood chooses the prior's width. A dispersion that the data leave open gets a prior next. Last, any
-direction in which the mean part diverges gets one, which leaves the other coefficients as the data have them.
+likelihood chooses the prior's width. A dispersion part has a pilot too, and a constant dispersion
+gets a prior if it runs away. Last, any direction in which the mean part diverges gets one, which leaves the other
+coefficients as the data have them.
 """
 
 from dataclasses import replace
@@ -20,7 +21,7 @@ from skzinb._solver.problem.boundary import informative_grams, unseen_directions
 from skzinb._solver.problem.prior import LogPrior, Prior, penalised
 from skzinb._solver.problem.prior_shapes import Spread
 from skzinb._solver.problem.problem import Problem
-from skzinb._solver.strength.dispersion_prior import dispersion_prior
+from skzinb._solver.strength.dispersion_prior import is_determined, prior_on_constant, prior_on_part
 from skzinb._solver.strength.maxima import Maxima, inflation_error
 from skzinb._solver.strength.prior_width import PILOT_SD, choose_sd
 
@@ -60,7 +61,9 @@ class Stabiliser:
     def from_scratch(self) -> Maxima:
         """Fit with no start given."""
         problem, maximiser, totals = self.problem, self.maximiser, self.problem.totals
-        if self.rule is None or not self.is_mixture or problem.settings.n_starts is not None:
+        # Elsewhere the plain likelihood is quick to climb, even if it has no top.
+        needs_pilot = self.is_mixture or (problem.random and problem.layout.has_dispersion_part)
+        if self.rule is None or not needs_pilot or problem.settings.n_starts is not None:
             return self.review(wide_search(maximiser, self.tolerance))
         if problem.random or totals.n_rows * problem.width * problem.n_problems < thresholds.SEVERAL_STARTS_CELLS:
             return self.anew(None)
@@ -86,29 +89,55 @@ class Stabiliser:
             # Only a mixture can have another maximum that the data do determine.
             self.needs_prior |= kept & solution.converged & ~determined & (not self.is_mixture)
             kept &= determined
+        if self.problem.layout.has_dispersion_part:
+            is_open = ~((is_determined(self.problem, solution) & (self.rule == "auto")) | self.empty)
+            # A runaway dispersion may have taken the other parts along, so nothing of that fit is kept.
+            self.needs_prior &= ~is_open
+            kept &= ~is_open
         return self.anew(starts, solution, self.all[~kept])
 
     def anew(self, starts: Array | None, solution: Solution | None = None, problems: Array | None = None) -> Maxima:
         """Fit some problems, by default all, from one start each or from a few. ``solution`` has the other fits."""
-        problems, sd = self.all if problems is None else problems, np.full(len(self.all), np.inf)
+        problems, sd = self.all if problems is None else problems, np.full((2, len(self.all)), np.inf)
         reference = solution
         if problems.size:
             starts = None if starts is None else starts[problems]
-            estimates, references, sd[problems] = self._stabilise_zero_part(self.maximiser, problems, starts)
+            estimates, references, sd[:, problems] = self._stabilise_parts(problems, starts)
             solution, reference = _merged(solution, problems, estimates), _merged(solution, problems, references)
         assert solution is not None and reference is not None
-        priors = (self._zero_prior.with_sd(sd),) if np.isfinite(sd).any() else ()
+        priors: tuple[Prior, ...] = (self._zero_prior.with_sd(sd[0]),) if np.isfinite(sd[0]).any() else ()
+        priors = (*priors, self._dispersion_prior.with_sd(sd[1])) if np.isfinite(sd[1]).any() else priors
         maxima = self._stabilise_dispersion(Maxima(solution, reference, self.log_strengths, priors))
         if not self._may_diverge or (held := self._stabilise_mean_part(maxima)) is maxima:
             return maxima
         # A truncated count can reach the same limit by its dispersion, once its mean part is held.
         return replace(self._stabilise_dispersion(held), separated=held.separated)
 
+    def _stabilise_parts(self, problems: Array, starts: Array | None) -> tuple[Solution, Solution, Array]:
+        """Return some problems' estimates, their reference fits, and the sd on the zero and the dispersion part."""
+        problem, sd = self.problem, np.full((2, len(problems)), np.inf)
+        if not problem.layout.has_dispersion_part:
+            estimates, references, sd[0] = self._stabilise_zero_part(self.maximiser, problems, starts)
+            return estimates, references, sd
+        prior = self._dispersion_prior
+        estimates, references, sd[0] = self._stabilise_zero_part(
+            replace(self.maximiser, priors=(prior,)), problems, starts
+        )
+        of_data = references.information - LogPrior(problem, prior).normal_precision(problems)
+        hopeful = is_determined(problem, replace(references, information=of_data), _SLACK) & (self.rule == "auto")
+        sd[1] = prior.sd
+        if (at := hopeful.nonzero()[0]).size:
+            *plain, plain_sd = self._stabilise_zero_part(self.maximiser, problems[at], references.params[at])
+            kept = is_determined(problem, plain[1])
+            for fits, found in zip((estimates, references), plain, strict=True):
+                fits.put(at[kept], found.take(kept))
+            sd[0, at[kept]], sd[1, at[kept]] = plain_sd[kept], np.inf
+        return estimates, references, sd
+
     def _stabilise_dispersion(self, maxima: Maxima) -> Maxima:
-        """Add a prior to each problem whose dispersion is left open, unless it has one."""
-        if (prior := dispersion_prior(self.maximiser, maxima)) is None:
+        """Add a prior to each problem whose constant dispersion runs away."""
+        if (prior := prior_on_constant(self.maximiser, maxima)) is None:
             return maxima
-        # A runaway dispersion may have taken the other parts along, so nothing of that fit is kept.
         self.needs_prior[np.isfinite(prior.sd)] = False
         return self._with_prior(maxima, prior, None)
 
@@ -142,6 +171,10 @@ class Stabiliser:
     @cached_property
     def _zero_prior(self) -> Prior:
         return self._zero_spread.prior(PILOT_SD[ZERO])
+
+    @cached_property
+    def _dispersion_prior(self) -> Prior:
+        return prior_on_part(self.maximiser)
 
     def _determined(self, solution: Solution, slack: float = 1.0) -> Array:
         """Say which fits determine their zero part, or nearly do if the limits are given some slack."""
