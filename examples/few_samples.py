@@ -33,7 +33,7 @@ def study(setting, each, n_responses, rng):
     found = (table["p_adjusted"] < 0.05).to_numpy()
     covered = (table["ci_low"] < np.log(4)) & (table["ci_high"] > np.log(4))
     row |= {"power": (table["p_value"][differs] < 0.05).mean(), "coverage": covered[differs].mean()}
-    return row | {"false discoveries": (found & ~differs).sum() / max(found.sum(), 1)}
+    return row | {"discoveries": found.sum(), "false ones": (found & ~differs).sum()}
 
 
 if __name__ == "__main__":
