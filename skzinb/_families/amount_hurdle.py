@@ -101,7 +101,7 @@ class EventHurdle(AmountHurdle):
     An exposure in the zero part alone then multiplies E[Y], whether events are rare or common.
     """
 
-    name = "event_hurdle"
+    name, has_events = "event_hurdle", True
     _mean_part = "the log of the mean amount of one event, and -log P(Y = 0) is the expected number of events"
 
     @property

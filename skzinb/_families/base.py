@@ -55,6 +55,8 @@ class Family(ABC):
     fixed_dispersion: ClassVar[float] = 1.0
     # What every y has at least, so that the mean's intervals are symmetric in the link of the excess over it.
     least_count: ClassVar[int] = 0
+    # Whether its zero part is a rate of events, each of which adds to y. An exposure then acts on that part alone.
+    has_events: ClassVar[bool] = False
     # About how many negative binomial likelihoods a row of this one costs, which decides when threads pay.
     cost: ClassVar[float] = 1
     # What to tell the user if some rows are ``at_bound``.

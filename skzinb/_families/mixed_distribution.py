@@ -109,6 +109,8 @@ class MixedDistribution(Discrete, Continuous):
         y = np.maximum(k, 1.0) if family.support.discrete else k
         y = np.clip(k, 0.5, size - 0.5) if family.support.bounded else y
         share = special.expit(-family.zero_logit(eta[ZERO])) if self._zero_part_moves_counts else 1
+        if family.has_events:
+            share = special.expit(-family.zero_logit(eta[ZERO])) * np.exp(eta[MEAN]) / family.mean(eta)
         centre = family.link.forward(share * y / size)
         y, centre, _ = np.broadcast_arrays(y, centre, eta[MEAN])
         information = family.derivatives(y, [centre, *eta[1:]], self.trials).information[MEAN, MEAN]
@@ -131,11 +133,11 @@ class MixedDistribution(Discrete, Continuous):
 
     def _zero_parts(self, k: Array | None) -> Iterator[tuple[list[Array], Any]]:
         """Yield those of the zero part's effect alone. A ``k`` of None asks for a moment."""
-        if ZERO not in self.spreads or not self._zero_part_moves_counts:
+        if ZERO not in self.spreads or not (self._zero_part_moves_counts or self.family.has_events):
             yield averaged_zero_part(self.family, self.eta, self.spreads), 0.0
             return
         rule, link, spread = _hermite(_SLOW_NODES), self.family.parameters[ZERO].link, self.spreads[ZERO]
-        if k is not None:
+        if k is not None and not self.family.has_events:
             share = 1 - self.family.mean(self.eta, self.trials) / np.maximum(k, 1)
             width = np.hypot(self._change(k, self.eta)[1], self.spreads.get(MEAN, 0)) / share / link.logits_per_unit
             rule = _adapted_rule((link.forward(share) - self.eta[ZERO]) / spread, width / spread)

@@ -70,9 +70,8 @@ class Prediction:
         """Return E[Y]."""
         family, eta, unknown = self.fit.family, self.predictors, self._spreads
         has_closed_form = family.is_normal or (family.is_proportional and not family.support.bounded)
-        # A zero part can be averaged first only if the mean is linear in its probability.
-        is_linear = not (family.has_zero_part and ZERO in unknown and family.parameters[MEAN].exposure == 0)
-        if not (is_linear and (has_closed_form or not {MEAN, family.dispersion_place} & set(unknown))):
+        is_curved = not has_closed_form and (MEAN in unknown or family.dispersion_place in unknown)
+        if is_curved or (family.has_events and ZERO in unknown):
             mean = self._mixed(unknown).mean()
         else:
             eta = averaged_zero_part(family, eta, unknown)

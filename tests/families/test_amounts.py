@@ -154,6 +154,14 @@ def test_diagnostics_of_the_true_model(model):
     assert table["expected_zeros"].item() == pytest.approx(800 * zeros)
 
 
+def test_a_new_group_s_mean_averages_over_its_rate_of_events():
+    rng, rows = np.random.default_rng(3), X.assign(site=np.arange(800) // 40)
+    y = rng.gamma(2 * rng.poisson(rows["t"] * rng.lognormal(-1, 1, 20)[rows["site"]]))
+    model = sz.HurdleRegressor("1", "(1 | site)", family="gamma", exposure="t").fit(rows, y)
+    expected = 2 * np.exp(model.intercept_ + model.zero_intercept_ + model.random_sds_["sd"].item() ** 2 / 2)
+    assert model.predict(rows[:1].assign(site=-1, t=2)).item() == pytest.approx(expected, rel=1e-6)
+
+
 def test_a_level_of_zeros_is_stabilised_and_a_power_at_its_end_is_reported():
     rows = X.assign(none=(Y == 0) & (X["x"] > 1))
     for model in MODELS:

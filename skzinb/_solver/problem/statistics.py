@@ -103,7 +103,7 @@ def _with_exposure_in_mean(sign: int, block: Block) -> Block:
 
 def comparable_null_deviance(family: Family, rows: Rows) -> Array:
     """Return each response's ``comparable_deviance`` under the best constant, with the mean part's offset."""
-    if not family.parameters[MEAN].exposure:
+    if family.has_events:
         rows = rows.transform(partial(_with_exposure_in_mean, family.parameters[ZERO].exposure))
     family = family.yardstick
     response, size, offset, n_rows, has_offset = rows.sum(partial(_null_sums, family))
