@@ -15,7 +15,19 @@ if __name__ == "__main__":
         "suite",
         nargs="?",
         default="headline",
-        choices=["headline", "prediction", "real", "mixed", "families", "matrix", "maxima", "scaling", "dask"],
+        choices=[
+            "headline",
+            "prediction",
+            "real",
+            "mixed",
+            "families",
+            "penalties",
+            "wide",
+            "matrix",
+            "maxima",
+            "scaling",
+            "dask",
+        ],
     )
     parser.add_argument("--only", default="", help="run the cells whose name matches this pattern")
     parser.add_argument("--seed", type=int, default=11)
@@ -28,6 +40,12 @@ if __name__ == "__main__":
         import prediction
 
         prediction.report(options.seed) if options.suite == "prediction" else prediction.report_speed()
+    elif options.suite in ("penalties", "wide"):
+        import penalties
+
+        penalties.report_prediction(options.seed) if options.suite == "wide" else penalties.report(
+            options.seed, options.only
+        )
     elif options.suite in ("scaling", "dask"):
         (scaling.report if options.suite == "scaling" else scaling.out_of_core)(options.seed)
     elif options.suite == "mixed":

@@ -21,6 +21,7 @@ from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.sample import Sample
 from skzinb._features.table import Table
 from skzinb._features.vectors import read_frequency, recall_columns
+from skzinb._model.covariance import NO_INFERENCE
 from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Observations, Roles, group_order, sorted_by_group, weighted_rows
@@ -172,7 +173,8 @@ class Bound:
     @cached_property
     def problem(self) -> Problem:
         """The problem that the estimator solved, in the same working coordinates."""
-        fit = self.model.fit
+        if (fit := self.model.fit).selection is not None:
+            raise ValueError(NO_INFERENCE.replace(" (NaN)", ""))
         penalties = [matrix.penalties for matrix in self.model.fitted.matrices]
         settings = Settings(fit.settings.prior)
         return Problem.of(fit.family, self.rows, penalties, settings, fit.random, fit.n_nodes, fit.coordinates.parts)

@@ -172,7 +172,7 @@ def compare_models(
         draws = bound.given_y() if fit.family.support.has_zeros else []
         expected = [draw.zero_probability() for draw in draws] or [np.zeros(block.n_rows)]
         rows[name]["expected_zeros"] = block.total(np.array(expected)).mean()
-        rows[name] |= {"stabilized": bool(fit.priors), "boundary": fit.is_on_boundary}
+        rows[name] |= {"stabilized": fit.is_stabilised, "boundary": fit.is_on_boundary}
         units = unit_codes(block)
         if groups is None and units is not None:
             groups = np.nan_to_num(bound.spread_out(units), nan=-1)

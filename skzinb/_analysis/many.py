@@ -61,12 +61,22 @@ def _outcome(model: FittedModel) -> _Outcome:
     fit = model.fit
     findings = [NOT_CONVERGED] * (not fit.converged) + boundary_findings(model)
     status = "not converged" if not fit.converged else "boundary" if findings else "ok"
-    figures = model.estimates, model.std_errors, model.covariance.reference_df(), model.loglik, bool(fit.priors)
+    figures = model.estimates, model.std_errors, model.covariance.reference_df(), model.loglik, fit.is_stabilised
     return _Outcome(status, " ".join(findings + model.covariance.gaps), *figures)
+
+
+def _penalised(training: Training, y: Array) -> _Outcome:
+    problem = restack(training.problem, y=y[None]).in_own_units()
+    try:
+        return _outcome(training.model(problem, training.fit(problem)))
+    except ValueError as error:
+        return _Outcome("failed", str(error))
 
 
 def _fit_batch(training: Training, y: Array, borrowed: Array | None) -> list[_Outcome]:
     """Fit some responses. ``borrowed`` are their log dispersions, between the values one standard deviation off."""
+    if training.request is not None:
+        return [_penalised(training, response) for response in y]
     held = None if borrowed is None else borrowed[1]
     stack = replace(restack(training.problem, y=y).in_own_units(), held_dispersion=held)
     maxima, out = fitting.solve(stack), {}
@@ -105,7 +115,7 @@ def _fit_all(training: Training, y: Array) -> list[_Outcome]:
     cells = y.shape[1] + (problem.width**2 if problem.is_smoothed or problem.random else problem.metric.size)
     # A predictor in the units of y gives each response coordinates of its own.
     has_units = problem.family.is_scaled and not problem.family.link.unit_free
-    size = 1 if has_units else max(1, thresholds.MANY_RESPONSES_CELLS // cells)
+    size = 1 if has_units or training.request is not None else max(1, thresholds.MANY_RESPONSES_CELLS // cells)
 
     def batches(responses: Array) -> list[Array]:
         return [responses[batch] for batch in row_slices(len(responses), size) if batch.stop]
@@ -117,7 +127,7 @@ def _fit_all(training: Training, y: Array) -> list[_Outcome]:
         return _fit_batch(training, y[at], borrowed[:, at] if borrows[at[0]] else None)
 
     borrowed = np.full((3, len(y)), np.nan)
-    if can_borrow(problem, training.estimator.cov_type):
+    if training.request is None and can_borrow(problem, training.estimator.cov_type):
         borrowed = borrowed_dispersions(problem, y, in_stacks)
     borrows = np.isfinite(borrowed[1])
     groups = [*batches(np.flatnonzero(borrows)), *batches(np.flatnonzero(~borrows))]

@@ -171,6 +171,16 @@ class Design:
             out[:, at] = store.transpose_dot(values)
         return out
 
+    def sums_of_squares(self, weights: Array) -> Array:
+        """Return the diagonal of X' diag(w) X."""
+        out = np.empty(self.width)
+        for store, at in self.stores:
+            if isinstance(store, Dense):
+                out[at] = np.einsum("jn,jn,n->j", store.values, store.values, weights)
+            else:
+                out[at] = weights @ (entries := store.by_row()).multiply(entries)
+        return out
+
     def group_sums(self, values: Array, groups: Array, n_groups: int) -> Design:
         """Return the sums of ``v[i] * X[i]`` within groups as rows, for one row v after another."""
         if n_groups == 1:

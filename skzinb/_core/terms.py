@@ -21,6 +21,8 @@ class QuadraticPenalty(Penalty):
     columns: Any
     matrix: Array
     rank: int
+    # How many curves along one margin of a surface it covers.
+    repeats: int = 1
 
     def scaled(self, factor: float) -> Self:
         return replace(self, matrix=self.matrix * factor)
@@ -36,17 +38,51 @@ class QuadraticPenalty(Penalty):
 
 
 @dataclass(frozen=True)
-class ScadPenalty(Penalty):
-    """Fan and Li's proximal penalty on the size of a term, which drops small terms and leaves large ones alone."""
+class LassoPenalty(Penalty):
+    """The proximal penalty λ times the size of a term, which drops small terms and shrinks the others."""
 
-    shape: float = 3.7
+    # A proximal step must be shorter than this to have one solution.
+    longest_step = np.inf
+
+    def value(self, sizes: Array, strengths: Array) -> Array:
+        return strengths * sizes
 
     def slope(self, sizes: Array, strengths: Array) -> Array:
         """Return the penalty's derivative."""
+        return strengths + 0 * sizes
+
+    def curvature(self, sizes: Array, strengths: Array) -> Array:
+        """Return its second derivative."""
+        return 0 * sizes
+
+    def thresholding(self, strengths: Array, step: Any) -> Callable[[Array], Array]:
+        """Return what a proximal step of this length makes of the sizes."""
+        soft = step * strengths
+        return lambda sizes: np.maximum(sizes - soft, 0)
+
+
+@dataclass(frozen=True)
+class ScadPenalty(LassoPenalty):
+    """Fan and Li's penalty, which starts as the lasso and leaves large terms alone."""
+
+    shape: float = 3.7
+
+    @property
+    def longest_step(self) -> float:  # type: ignore[override]
+        return self.shape - 1
+
+    def value(self, sizes: Array, strengths: Array) -> Array:
+        sizes = np.minimum(sizes, self.shape * strengths)
+        return strengths * sizes - np.maximum(sizes - strengths, 0) ** 2 / (2 * (self.shape - 1))
+
+    def slope(self, sizes: Array, strengths: Array) -> Array:
         return np.clip((self.shape * strengths - sizes) / (self.shape - 1), 0, strengths)
 
-    def thresholding(self, strengths: Array, step: float) -> Callable[[Array], Array]:
-        """Return what a proximal step of this length makes of the sizes: a soft threshold, a steeper one, then none."""
+    def curvature(self, sizes: Array, strengths: Array) -> Array:
+        return ((strengths < sizes) & (sizes < self.shape * strengths)) / (1 - self.shape)
+
+    def thresholding(self, strengths: Array, step: Any) -> Callable[[Array], Array]:
+        # That is a soft threshold, then a steeper one, and then none.
         bend = step / (self.shape - 1)
         soft, middle, stretch = step * strengths, bend * self.shape * strengths, 1 / (1 - bend)
         return lambda sizes: np.minimum(np.maximum(np.maximum(sizes - soft, (sizes - middle) * stretch), 0), sizes)
@@ -63,6 +99,8 @@ class Term:
     # Whether they are a basis, whose coefficients mean nothing one at a time.
     is_curve: bool = False
     penalties: tuple[Penalty, ...] = ()
+    # If they are the levels of one category, how many it has, with any reference level.
+    n_levels: int = 0
 
     @property
     def width(self) -> int:

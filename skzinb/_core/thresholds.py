@@ -44,6 +44,8 @@ ARROW_LEVELS = 150
 PRODUCTS_PER_LISTED_PAIR, LISTED_PAIRS = 150, 40_000_000
 # Up to this width, NumPy factorises a large stack twice in less time than a loop over LAPACK takes.
 BATCHED_SOLVE_WIDTH = 16
+# Under this many columns, a penalised fit always forms their cross-products.
+CURVATURE_COLUMNS = 500
 # Rows × problems in one NumPy call: enough to share the GIL well, and few enough to stay in cache.
 TILE = 32_768
 # The numbers that a block's dense columns may hold to stay in cache, and the fewest rows that repay a block's overhead.

@@ -15,7 +15,7 @@ from skzinb._core.threads import numerics
 from skzinb._estimators.sources import InMemory, Source
 from skzinb._estimators.stored import Coefficients, Stored, record_of
 from skzinb._estimators.training import Training
-from skzinb._families import Family
+from skzinb._families import MEAN, ZERO, Family
 from skzinb._features.containers import is_partitioned
 from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
@@ -28,7 +28,7 @@ from skzinb._report.findings import NOT_CONVERGED, boundary_findings
 from skzinb._report.random_tables import effects_table, variance_tables
 from skzinb._report.summary import Summary
 from skzinb._report.writing import parameter_table, summarise
-from skzinb._solver import MAX_ITER, Block, fitting
+from skzinb._solver import MAX_ITER, Block
 from skzinb.exceptions import BoundaryWarning, ConvergenceWarning, DataWarning, _warn
 
 # The coverage of the intervals in fitted attributes.
@@ -44,6 +44,10 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     family: str = "negbin"
     dispersion: Any = "1"
     prior: str | None = "auto"
+    penalty: str | None = None
+    lam: Any = "auto"
+    l1_ratio: float = 0.5
+    exempt: Any = None
     handle_unknown: str = "error"
     n_knots: int | str = "auto"
     degree: int = 3
@@ -67,7 +71,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
     def _family(self) -> Family: ...
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Maximise the likelihood, with a weak prior where ``prior`` calls for one.
+        """Maximise the likelihood, less any ``penalty``, with a weak prior where ``prior`` calls for one.
 
         Parameters
         ----------
@@ -90,7 +94,7 @@ class LikelihoodRegressor(RegressorMixin, Stored):
         """
         with numerics():
             training = Training.of(self, source := source_of(self, self._family(), X, y, sample_weight))
-            fit = fitting.fit(training.problem, intercept=training.reader.matrices[0].has_intercept)
+            fit = training.fit(training.problem)
             model = replace(training.model(training.problem, fit), response=response_name(y))
             if isinstance(source, InMemory) and source.seen.keep is not None and sample_weight is not None:
                 # A scorer may be handed the training rows without their weights.
@@ -111,6 +115,9 @@ class LikelihoodRegressor(RegressorMixin, Stored):
             out[f"{prefix}intercept_"] = float(coefficients[0]) if skip else 0.0
             out[f"{prefix}coef_"] = coefficients[skip:].copy()
             out[f"{prefix}coef_names_"] = np.array(matrix.names[skip:], object)
+            if fit.selection is not None and part.name != "dispersion":
+                out[f"{prefix}lam_"] = float(fit.selection.strengths[layout.parts.index(part)])
+                out[f"{prefix}selected_"] = [term.name for term in model.kept_terms(part.name) if term.factors]
         dispersion = model.scale if model.covariance.kind == "quasi" else fit.dispersion
         figures = {"dispersion_": dispersion, "loglik_": model.loglik, "aic_": model.aic, "bic_": model.bic}
         figures |= {"df_": fit.df, "df_residual_": model.df_residual, "n_obs_": fit.observed.n}
@@ -118,8 +125,28 @@ class LikelihoodRegressor(RegressorMixin, Stored):
             figures |= {"deviance_": fit.deviance, "null_deviance_": fit.statistics.null_deviance}
         if model.has_one_intercept:
             figures["random_sd_"] = fit.params[layout["random"]].item()
-        out |= {"converged_": bool(fit.converged), "n_iter_": int(fit.n_iter), "stabilized_": bool(fit.priors)}
+        out |= {"converged_": bool(fit.converged), "n_iter_": int(fit.n_iter), "stabilized_": fit.is_stabilised}
         return out | {name: float(figure) for name, figure in figures.items()}
+
+    def _path(self, part: int) -> pd.DataFrame:
+        selection = self._record.fit.selection if self.__sklearn_is_fitted__() else None
+        if (
+            selection is None
+            or part >= self._record.fit.family.dispersion_place
+            or not len(path := selection.paths[part])
+        ):
+            raise AttributeError("Only a penalised part whose lam was chosen has a path.")
+        return pd.DataFrame(path[:, 1:], pd.Index(path[:, 0], name="lam"), ["criterion", *selection.names[part]])
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        """For each ``lam`` that was tried in the mean part, the ``criterion`` and each penalised term's size."""
+        return self._path(MEAN)
+
+    @property
+    def zero_path_(self) -> pd.DataFrame:
+        """The same for the zero part."""
+        return self._path(ZERO)
 
     def _mixed_model(self, attribute: str) -> FittedModel:
         if not self.__sklearn_is_fitted__() or not (model := self._record).fit.random:

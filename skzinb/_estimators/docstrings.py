@@ -24,6 +24,18 @@ _SECTIONS = {
         ``"auto"`` is maximum likelihood where the data determine it, and adds a weak prior where
         they do not. ``"weak"`` always adds it, and None never. A response without zeros takes none,
         except on a ``dispersion`` formula.""",
+    "penalty": """penalty : {None, "ridge", "lasso", "elasticnet", "scad"}, default=None
+        What shrinks the terms of the mean and any zero part, or drops them. A category or a curve
+        is kept or dropped as a whole. A penalised fit has no standard errors.
+    lam : float, dict, list or str, default="auto"
+        Its strength, on glmnet's scale; or ``{"mean": ..., "zero": ...}``. ``"ebic"`` and ``"cv"``
+        choose one for each part along a path, by the extended BIC or five-fold cross-validation.
+        ``"auto"`` is the first for SCAD and otherwise the second. A list gives it the path, as
+        ``{"ebic": [...]}`` does for that criterion.
+    l1_ratio : float, default=0.5
+        The lasso's share of ``"elasticnet"``.
+    exempt : list of str or dict, optional
+        Terms that are not penalised, in both parts or as ``{"mean": [...]}``.""",
     "handle_unknown": """handle_unknown : {"error", "average"}, default="error"
         What a level that the training rows lack gets: an error, or the average of the levels'
         effects on the linear predictor, weighted by their shares of the training rows.""",
@@ -56,7 +68,7 @@ _SECTIONS = {
     n_resamples : int, default=500
         Resamples of ``cov_type="bootstrap"``.
     random_state : int or numpy.random.Generator, optional
-        Seed of the bootstrap. The fit itself is deterministic.
+        Seed of the bootstrap, and of the folds that choose ``lam``. With None, those are always the same.
     n_jobs : int, optional
         joblib workers of the bootstrap. By default it runs on threads in this process.
     max_iter : int, default=200
@@ -95,6 +107,9 @@ _SECTIONS = {
         Whether the fit is a verified maximum, which may be on a boundary.
     stabilized_ : bool
         Whether a prior acted. If not, the fit is plain maximum likelihood.
+    lam_, selected_, path_ : float, list of str, DataFrame
+        With a ``penalty``, its strength and the terms that are kept; and if that was chosen, the
+        ``criterion`` and each term's size along the path. A zero part's start with ``zero_``.
     n_iter_ : int
         Newton steps taken from the winning start.
     n_features_in_ : int

@@ -30,6 +30,7 @@ class CountGLMRegressor(LikelihoodRegressor):
         the count before truncation, and ``predict`` gives E[Y], which is at least 1.
     %(dispersion)s
     %(prior)s
+    %(penalty)s
     %(handle_unknown)s
     %(splines)s
     %(row_data)s
@@ -79,6 +80,7 @@ class GLMRegressor(LikelihoodRegressor):
         All other models, and any with a ``dispersion`` formula, use maximum likelihood.
     %(dispersion)s
     %(prior)s
+    %(penalty)s
     %(handle_unknown)s
     %(splines)s
     %(row_data)s

@@ -12,18 +12,20 @@ import numpy as np
 from skzinb._core import Array
 from skzinb._core.options import check_choice, check_whole
 from skzinb._estimators.design_checks import check_variance_options, has_survey_design, warn_of_sampling_weights
+from skzinb._estimators.penalty_options import check_penalty, penalty_request
 from skzinb._estimators.random_checks import check_random_terms, mixed_family, random_effect, written_random_terms
 from skzinb._estimators.sources import Source
 from skzinb._families import Family, Heteroscedastic
 from skzinb._families.glm import PowerVariance
 from skzinb._features.expansion import WrittenRandom
 from skzinb._features.formula import read_random_terms, read_terms
+from skzinb._features.limits import MAX_PENALISED_WIDTH, MAX_WIDTH
 from skzinb._features.model_matrix import ModelMatrix
 from skzinb._features.random_terms import learn_random_terms
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
-from skzinb._model.covariance import Covariance, model_covariance
+from skzinb._model.covariance import Covariance, model_covariance, no_covariance
 from skzinb._model.fingerprint import fingerprint
 from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles
@@ -31,7 +33,17 @@ from skzinb._model.survey import Survey, SurveyOptions
 from skzinb._report.bootstrap import bootstrap_covariance
 from skzinb._report.sampling import check_units
 from skzinb._report.sandwich import sandwich_covariance
-from skzinb._solver import Fit, Problem, Settings, nodes_for, predictor_unit
+from skzinb._solver import (
+    Fit,
+    Problem,
+    Request,
+    Settings,
+    WideProblem,
+    fit_penalised,
+    fitting,
+    nodes_for,
+    predictor_unit,
+)
 
 
 def _has_dispersion_formula(estimator: Any, table: Table) -> bool:
@@ -74,7 +86,8 @@ def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random:
     taken = {*vars(roles).values(), *(name for terms in random for term in terms for name in term.grouping)}
     free = [name for name in sample.table.names if name not in taken]
     unknown = estimator.handle_unknown
-    learn = partial(ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=unknown)
+    most = MAX_WIDTH if estimator.penalty is None else MAX_PENALISED_WIDTH
+    learn = partial(ModelMatrix.learn, sample=sample, options=options, free=free, handle_unknown=unknown, most=most)
     parts = family.parameters[: len(random)]
     matrices = [learn(estimator.mean)]
     for formula in (getattr(estimator, part.name) for part in parts[1:]):
@@ -110,6 +123,7 @@ class Training:
     problem: Problem
     fingerprint: Array
     survey: Survey | None
+    request: Request | None = None
 
     @classmethod
     def of(cls, estimator: Any, source: Source) -> Training:
@@ -122,6 +136,7 @@ class Training:
             source.require_memory("A random effect")
             family = mixed_family(family)
         settings = _settings(estimator, family, has_dispersion_part=has_dispersion_part)
+        check_penalty(estimator)
         check_variance_options(estimator, family, roles, is_mixed=is_mixed)
         warn_of_sampling_weights(estimator, source)
         if roles.exposure is not None and not family.link.is_multiplicative:
@@ -134,11 +149,23 @@ class Training:
             check_units(rows.local("A random effect").whole)
         unit = predictor_unit(family, rows)
         effects = tuple(random_effect(term, source.sample.table, unit) for term in reader.random_terms)
+        if estimator.penalty is not None:
+            wide = WideProblem.unconditioned(
+                family, rows, replace(settings, restricted=False), effects, nodes_for(family, effects)
+            )
+            terms = {part.name: own for part, own in zip(parts, reader.terms, strict=True)}
+            return cls(estimator, source, reader, wide, known, None, penalty_request(estimator, terms, source.table))
         penalties = [matrix.penalties for matrix in reader.matrices]
         problem = Problem.of(family, rows, penalties, settings, effects, nodes_for(family, effects))
         is_survey = has_survey_design(estimator.cov_type, roles, is_mixed=is_mixed)
         survey = _survey(estimator, source, reader) if is_survey else None
         return cls(estimator, source, reader, problem, known, survey)
+
+    def fit(self, problem: Problem) -> Fit:
+        """Fit these rows, or a single other response on them."""
+        if self.request is not None and isinstance(problem, WideProblem):
+            return fit_penalised(problem, self.request)
+        return fitting.fit(problem, intercept=self.reader.matrices[0].has_intercept)
 
     def model(self, problem: Problem, fit: Fit) -> FittedModel:
         """Return the model of a fit to these rows, with the covariance that ``cov_type`` asks for."""
@@ -146,6 +173,8 @@ class Training:
 
     def _covariance(self, problem: Problem, fit: Fit) -> Covariance:
         estimator, kind = self.estimator, self.estimator.cov_type
+        if fit.selection is not None:
+            return no_covariance(fit)
         if kind in ("model", "quasi"):
             return model_covariance(fit, kind)
         if kind == "bootstrap":

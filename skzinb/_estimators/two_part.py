@@ -48,6 +48,7 @@ class ZINBMarginalRegressor(_Mixture):
     %(zero_link)s
     %(dispersion)s
     %(prior)s
+    %(penalty)s
     %(handle_unknown)s
     %(splines)s
     %(row_data)s
@@ -97,6 +98,7 @@ class ZeroInflatedRegressor(_Mixture):
     %(zero_link)s
     %(dispersion)s
     %(prior)s
+    %(penalty)s
     %(handle_unknown)s
     %(splines)s
     %(row_data)s
@@ -139,6 +141,7 @@ class HurdleRegressor(LikelihoodRegressor):
     %(zero_link)s
     %(dispersion)s
     %(prior)s
+    %(penalty)s
     %(handle_unknown)s
     %(splines)s
     %(row_data)s

@@ -80,8 +80,8 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
         W: ``"1"`` is a random intercept, and ``"1 + t"`` adds a slope with a full D.
     penalty : {"scad", None}, default="scad"
         None is the plain fit.
-    lam : float, optional
-        The penalty's strength λ, which has no units. By default ``criterion`` chooses it.
+    lam : float or "auto", optional
+        The penalty's strength λ, which has no units. By default, or for ``"auto"``, ``criterion`` chooses it.
     criterion : {"bic", "cv"}, default="bic"
         What chooses λ and the knots: the extended BIC, or leave-one-subject-out cross-validation.
     variance_components : str or tuple, default="moments"
@@ -162,7 +162,7 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
         check_choice("cov_type", self.cov_type, ("cluster", "model"))
         if not isinstance(self.variance_components, tuple | list):
             check_choice("variance_components", self.variance_components, ("moments", "ml", "reml", "independence"))
-        if self.lam is not None and (self.penalty is None or not 0 <= self.lam < np.inf):
+        if self.lam not in (None, "auto") and (self.penalty is None or not 0 <= self.lam < np.inf):
             raise ValueError(f"lam={self.lam!r} must be a number of at least 0, and needs penalty='scad'.")
         if self.time is None:
             raise ValueError("Name the column along which the coefficients vary: time='...'.")
@@ -247,7 +247,7 @@ class VaryingCoefficientRegressor(RegressorMixin, Stored):
     ) -> VaryingModel:
         """Choose among the readers' knots and along the path of λ."""
         first, method = readers[0], self._method(subjects, whitener)
-        fixed = 0.0 if self.penalty is None or len(first.terms[0]) == 1 else self.lam
+        fixed = 0.0 if self.penalty is None or len(first.terms[0]) == 1 else None if self.lam == "auto" else self.lam
         candidates = (Candidate(reader.columns(table, y), reader.terms[0], subjects, method) for reader in readers)
         try:
             position, candidate, (strengths, scores, path_params) = choose(candidates, fixed, self.criterion)

@@ -1,6 +1,8 @@
 """Sizes past which a model is refused before anything large is allocated."""
 
 MAX_WIDTH = 5_000
+# A penalised fit forms no covariance, and no cross-products but those of the columns that it keeps.
+MAX_PENALISED_WIDTH = 50_000
 MAX_LEVELS = 3_000
 # The columns of all the random terms. Each pair of them costs a pass over the rows.
 MAX_RANDOM_COLUMNS = 30

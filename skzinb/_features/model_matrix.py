@@ -22,7 +22,7 @@ from skzinb._features.expansion import Terms
 from skzinb._features.expressions import Scalings, column_name, columns_in, numbers
 from skzinb._features.factors import Category, Factor, FactorLearner, Number, Spline, by_argument
 from skzinb._features.formula import listed_terms, read_terms, split_offsets
-from skzinb._features.limits import MAX_WIDTH
+from skzinb._features.limits import MAX_PENALISED_WIDTH, MAX_WIDTH
 from skzinb._features.sample import Sample
 from skzinb._features.splines import SplineOptions
 from skzinb._features.table import Table
@@ -144,18 +144,26 @@ class ModelMatrix(WithoutCaches):
 
     @classmethod
     def learn(
-        cls, formula: Any, sample: Sample, options: SplineOptions, free: Sequence[str], handle_unknown: str = "error"
+        cls,
+        formula: Any,
+        sample: Sample,
+        options: SplineOptions,
+        free: Sequence[str],
+        handle_unknown: str = "error",
+        most: int = MAX_WIDTH,
     ) -> ModelMatrix:
-        """Learn levels and knots. ``free`` are the columns that ``None`` and ``.`` stand for."""
+        """Learn levels and knots. ``free`` are the columns that ``None`` and ``.`` stand for; ``most`` limits all."""
         check_choice("handle_unknown", handle_unknown, ("error", "average"))
         if formula is None and sample.table.holds_only_numbers:
-            return _of_numbers(tuple(free))
-        return cls.of_terms(read_terms(formula, sample.table, free), sample, options, handle_unknown)
+            return _of_numbers(tuple(free), most)
+        return cls.of_terms(read_terms(formula, sample.table, free), sample, options, handle_unknown, most)
 
     @classmethod
-    def of_terms(cls, written: Terms, sample: Sample, options: SplineOptions, handle_unknown: str) -> ModelMatrix:
+    def of_terms(
+        cls, written: Terms, sample: Sample, options: SplineOptions, handle_unknown: str, most: int = MAX_WIDTH
+    ) -> ModelMatrix:
         """Learn the levels and knots of some terms."""
-        _check_width(len(written), "The model")
+        _check_width(len(written), "The model", most)
         learner = FactorLearner(sample, options, [factor for term in written for factor in term], handle_unknown)
         written, offsets = split_offsets(written)
         learned = tuple([tuple([learner.learn(factor) for factor in term]) for term in written])
@@ -163,7 +171,7 @@ class ModelMatrix(WithoutCaches):
         booleans = frozenset(
             filter(learner.is_boolean, {f for factors in learned if len(factors) > 1 for f in factors})
         )
-        matrix = _lay_out(written, learned, groups, tuple(learner.scalings.items()), booleans)
+        matrix = _lay_out(written, learned, groups, tuple(learner.scalings.items()), most, booleans)
         return replace(matrix, offsets=offsets) if offsets else matrix
 
     def without_offsets(self) -> ModelMatrix:
@@ -198,7 +206,8 @@ class ModelMatrix(WithoutCaches):
             is_curve = any(isinstance(factor, Spline) for factor in factors)
             pieces = [piece for piece in self.pieces if columns.start <= piece.start < columns.stop] if is_curve else []
             penalties = tuple(penalty for piece in pieces for penalty in piece.penalties())
-            out.append(Term(name, columns, factors, is_curve, penalties))
+            n_levels = len(factors[0].levels) if len(factors) == 1 and isinstance(factors[0], Category) else 0
+            out.append(Term(name, columns, factors, is_curve, penalties, n_levels))
         return tuple(out)
 
     @cached_property
@@ -245,11 +254,11 @@ class FittedFeatures:
 
 
 @lru_cache(maxsize=16)
-def _of_numbers(names: tuple[str, ...]) -> ModelMatrix:
+def _of_numbers(names: tuple[str, ...], most: int) -> ModelMatrix:
     """Return the model of some numeric columns, from which there is nothing to learn."""
     written = listed_terms(names)
-    _check_width(len(written), "The model")
-    return _lay_out(written, tuple(tuple(Number(*factor) for factor in term) for term in written), (), ())
+    _check_width(len(written), "The model", most)
+    return _lay_out(written, tuple(tuple(Number(*factor) for factor in term) for term in written), (), (), most)
 
 
 @lru_cache(maxsize=16)
@@ -258,6 +267,7 @@ def _lay_out(
     learned: tuple[tuple[Factor, ...], ...],
     groups: tuple[tuple[ast.expr, Factor], ...],
     scalings: tuple[tuple[str, tuple[Any, ...]], ...],
+    most: int,
     booleans: frozenset[Factor] = frozenset(),
 ) -> ModelMatrix:
     """Order the terms and give each its columns. ``groups`` has the factor of each spline's ``by``."""
@@ -279,14 +289,15 @@ def _lay_out(
         for kept, skips in _codings(factors, spanned):
             pieces.append(Piece(kept, skips, start))
             start += pieces[-1].width
-            _check_width(start, f"With the term {name!r} the model")
+            _check_width(start, f"With the term {name!r} the model", most)
         terms.append((name, factors, slice(first, start)))
     return ModelMatrix(tuple(terms), tuple(piece for piece in pieces if piece.width), dict(scalings))
 
 
-def _check_width(width: int, subject: str) -> None:
-    if width > MAX_WIDTH:
-        raise ValueError(f"{subject} has {width} columns, and the limit is {MAX_WIDTH}. Use fewer terms or levels.")
+def _check_width(width: int, subject: str, most: int = MAX_WIDTH) -> None:
+    if width > most:
+        cure = f", or in a count model or GLM a penalty, which takes {MAX_PENALISED_WIDTH}" * (most == MAX_WIDTH)
+        raise ValueError(f"{subject} has {width} columns, and the limit is {most}. Use fewer terms or levels{cure}.")
 
 
 def _check_interaction(name: str, factors: tuple[Factor, ...], spanned: set[Any], booleans: frozenset[Factor]) -> None:

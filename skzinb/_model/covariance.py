@@ -8,7 +8,7 @@ from scipy import special
 
 from skzinb._core import Array
 from skzinb._core.design import Design
-from skzinb._core.information import DenseInformation, Information
+from skzinb._core.information import ArrowInformation, DenseInformation, Information
 from skzinb._model.survey import Survey
 from skzinb._solver import Coordinates, Fit, VarianceUncertainty
 from skzinb.exceptions import BoundaryWarning, _warn
@@ -18,6 +18,10 @@ _NORMAL_DF = 1e10
 _BLIND = (
     "What rests on a single cluster or independent row, as its own level does, has no standard error or test "
     "(NaN): the scatter between units says nothing about it."
+)
+NO_INFERENCE = (
+    "A penalised fit has no standard errors, intervals or tests (NaN), since the penalty biases its estimates and the "
+    "data chose its terms. Select on half of the rows, and fit selected_ to the other half with penalty=None."
 )
 _NO_DF = (
     "The survey design leaves no degrees of freedom, so there are no tests or intervals (NaN). The analysed rows need "
@@ -64,6 +68,8 @@ class Covariance:
     @property
     def gaps(self) -> list[str]:
         """Sentences that say why some standard errors or tests are NaN."""
+        if self.kind == "none":
+            return [NO_INFERENCE]
         return [_NO_DF] if self.kind == "survey" and self.df <= 0 else [_BLIND] * (self.blind is not None)
 
     def explain(self, missing: Any) -> None:
@@ -92,6 +98,8 @@ class Covariance:
 
     def predictor_errors(self, design: Design, span: slice) -> Array:
         """Return one fit's standard errors for the rows of a design on some of the parameters."""
+        if self.kind == "none":
+            return np.full(design.n_rows, np.nan)
         block: Any = span, span
         if (matrix := self.coordinates.matrix) is not None:
             moved = matrix[span].any(axis=0)
@@ -164,6 +172,13 @@ def on_natural_scale(fit: Fit, working: Information) -> Information:
         jacobian = fit.working_layout.jacobian(fit.working)
         return DenseInformation(jacobian @ working.times(jacobian.mT))
     return working.rescaled(fit.natural_slopes) if fit.layout.constants else working
+
+
+def no_covariance(fit: Fit) -> Covariance:
+    """Return the covariance of a penalised fit, in which everything is NaN."""
+    return Covariance(
+        ArrowInformation.of_diagonal(np.full(len(fit.params), np.nan)), fit.coordinates, "none", description="none"
+    )
 
 
 def model_covariance(fit: Fit, kind: str = "model") -> Covariance:

@@ -82,6 +82,14 @@ class FittedModel(WithoutCaches):
         parts = zip(layout.parts, layout.spans, self.reader.terms, strict=True)
         return [(part.name, term, shifted(term.columns, span.start)) for part, span, terms in parts for term in terms]
 
+    def kept_terms(self, part: str) -> list[Term]:
+        """Return a part's terms, less any that a penalty dropped."""
+        k = [parameter.name for parameter in self.fit.layout.parts].index(part)
+        if self.fit.selection is None:
+            return list(self.reader.terms[k])
+        n_used = np.append(0, np.cumsum(self.fit.params[self.fit.layout.spans[k]] != 0)).tolist()
+        return [term for term in self.reader.terms[k] if n_used[term.columns.stop] > n_used[term.columns.start]]
+
     @property
     def estimates(self) -> Array:
         return np.where((self.fit.estimable | self.fit.at_zero) & ~self.fit.undefined, self.fit.params, np.nan)

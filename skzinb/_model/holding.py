@@ -115,6 +115,9 @@ def mean_limits(fit: Fit, predictors: Array) -> Array:
 
 
 def _predictor_errors(fit: Fit, member: int, part: int, rows: Design) -> Array:
+    if fit.selection is not None:
+        # The penalty has already drawn in what the data leave uncertain.
+        return np.zeros(rows.n_rows)
     covariance = model_covariance(fit)
     if fit.params.ndim > 1:
         covariance = replace(covariance, inner=covariance.inner.take(member))

@@ -105,9 +105,10 @@ class Summary(Report):
     statistics: dict[str, float]
     notes: list[str]
     level: float
+    # It is empty if there are no tests.
     statistic_name: str
     estimate_names: dict[str, str]
-    # Which rows of the table are basis coefficients, which mean nothing one at a time.
+    # Which rows of the table are not printed: basis coefficients, which mean nothing one at a time, and dropped terms.
     in_curve: Array
     # The dispersion's rows after so many of the table's are constants, which have no formula.
     n_coefficients: int = 0
@@ -127,7 +128,7 @@ class Summary(Report):
 
     @property
     def shown(self) -> pd.DataFrame:
-        """The rows of ``table`` that are not basis coefficients of a curve."""
+        """The rows of ``table`` that are not basis coefficients of a curve, nor dropped by a penalty."""
         return self.table[~self.in_curve]
 
     def _page(self) -> Page:
@@ -149,7 +150,9 @@ class Summary(Report):
                 for _, term, estimate, error, statistic, p, low, high, *_ in rows
             ]
             lines = [[*header, f"{percent} low", f"{percent} high"], *cells]
-            if heading == _CONSTANTS:
+            if not self.statistic_name:
+                lines = [line[:2] for line in lines]
+            elif heading == _CONSTANTS:
                 lines = [line[:3] + line[5:] for line in lines]
             elif dfs:
                 column = ["df", *(_degrees_of_freedom(dfs.pop(0)) for _ in cells)]
@@ -161,7 +164,8 @@ class Summary(Report):
                 for part, term, df, statistic, p in self.curve_tests
             ]
             statistic_name = "F" if self.statistic_name == "t" else "chi2"
-            sections.append(Section(["Curves", "part", "df", statistic_name, "p"], cells))
+            header = ["Curves", "part", "df", statistic_name, "p"][: None if self.statistic_name else 3]
+            sections.append(Section(header, [row[: len(header)] for row in cells]))
         if self.group_effects is not None and self.group_effects["std_error"].notna().any():
             sections.append(_extreme_groups(self.group_effects))
         known = {key: value for key, value in self.statistics.items() if not isnan(value)}

@@ -34,9 +34,12 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
     fit, covariance, ratios = model.fit, model.covariance, {part.name: part.ratio for part in model.fit.layout.parts}
     if exponentiate and ratios["mean"] is None:
         raise ValueError(f"exp(coefficient) is no ratio in this model ({fit.family.title}). Use marginal_effects.")
-    in_curve, curves = np.zeros(len(fit.params), bool), []
+    in_curve, curves = np.zeros(len(fit.params), bool), list[tuple[str, str, float, float, float]]()
     for part, term, columns in (item for item in model.terms if item[1].is_curve):
         in_curve[columns] = True
+        if fit.selection is not None:
+            curves += [(part, term.name, term.width, np.nan, np.nan)] * bool(fit.params[columns].any())
+            continue
         pieces = [smooth.columns for smooth in fit.smooths if columns.start <= smooth.columns.start < columns.stop]
         for piece in pieces or [columns]:
             name = term.name if len(pieces) < 2 else model.labels[1][piece.start].replace("[1]:", ":", 1)
@@ -44,8 +47,10 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
     notes = fit.family.explanation()
     if fit.layout.has_dispersion_part:
         notes.append(f"The dispersion part is log({fit.layout.parts[-1].quantity}).")
-    notes.append(f"Standard errors: {covariance.description}.")
-    if curves:
+    notes.append(f"Standard errors: {covariance.description}." if fit.selection is None else _selection_note(model))
+    if fit.selection is not None:
+        in_curve |= (fit.params == 0) & ~fit.layout.is_constant
+    elif curves:
         notes.append("Each curve is tested against a flat one; curve() gives its values.")
     if fit.unrestricted is not None:
         notes.append("The variances are REML's. AIC and BIC are those of maximum likelihood, so that they compare.")
@@ -56,7 +61,7 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         statistics=_statistics(model) | _deviances(model) | _design_df(model),
         notes=notes + stabilisation_note(fit) + boundary_findings(model) + _cautions(model) + _gaps(model, curves),
         level=level,
-        statistic_name="t" if covariance.uses_t else "z",
+        statistic_name="" if fit.selection else "t" if covariance.uses_t else "z",
         estimate_names={part: ratio or "exp(estimate)" for part, ratio in ratios.items()} if exponentiate else {},
         in_curve=in_curve,
         n_coefficients=fit.layout.n_coefficients,
@@ -71,6 +76,22 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         random_sds=sds,
         random_correlations=correlations,
         group_effects=effects_table(model, level),
+    )
+
+
+def _selection_note(model: FittedModel) -> str:
+    selection, parts = model.fit.selection, model.fit.layout.parts[: model.fit.family.dispersion_place]
+    assert selection is not None
+    each = []
+    for part, strength, names in zip(parts, selection.strengths, selection.names, strict=False):
+        kept = len({term.name for term in model.kept_terms(part.name)}.intersection(names))
+        each.append(
+            f"lam = {strength:.3g} kept {kept} of {len(names)} terms" + f" in the {part.name} part" * (len(parts) > 1)
+        )
+    chosen = {None: "", "cv": ", tuned by cross-validation", "ebic": ", tuned by the extended BIC"}[selection.criterion]
+    prior = " A weak prior keeps the estimates finite; prior=None leaves it out." * selection.is_stabilised
+    return (
+        f"Penalty {selection.penalty!r}{chosen}: {', and '.join(each)}. The others are exactly 0, and not shown.{prior}"
     )
 
 
@@ -118,7 +139,7 @@ def _deviances(model: FittedModel) -> dict[str, float]:
     if fit.family.scale.is_residual_variance and null > 0 and fit.df_residual > 0:
         out |= {"sigma": np.sqrt(fit.scale), "r_squared": 1 - deviance / null}
         out["adj_r_squared"] = 1 - fit.scale / (null / df_null)
-        if (df := df_null - fit.df_residual) > 1e-8 and fit.scale > 0:
+        if (df := df_null - fit.df_residual) > 1e-8 and fit.scale > 0 and fit.selection is None:
             statistic = (null - deviance) / df / fit.scale
             p_value = special.fdtrc(df, fit.df_residual, statistic)
             if model.covariance.kind not in ("model", "quasi"):

@@ -9,7 +9,7 @@ Each part imports only from those before it, and ``fitting`` runs them in order:
 - ``strength``: how much to smooth, whether a prior is needed, and how wide it is.
 - ``record``: the ``Fit`` that the other layers read, and the statistics in it.
 - ``refitting``: resamples, nested models and profiles.
-- ``selection``: the Gaussian mixed model with SCAD, on cross-products.
+- ``selection``: lasso, ridge and SCAD paths for any family, and for the Gaussian mixed model on cross-products.
 """
 
 from skzinb._solver.likelihood.given import effect_draws, integrated_loglik
@@ -35,3 +35,6 @@ from skzinb._solver.refitting.profile import profile_limits
 from skzinb._solver.refitting.refit import constrained, fit_anew, refit, restack, search
 from skzinb._solver.selection.candidates import Aliased, Candidate, Components, best_strength, choose, gaussian_loglik
 from skzinb._solver.selection.mixed import Subjects
+from skzinb._solver.selection.objective import Request
+from skzinb._solver.selection.penalised import fit_penalised
+from skzinb._solver.selection.standard import WideProblem

@@ -21,14 +21,14 @@ from skzinb._solver.problem.prior import Level, Prior
 from skzinb._solver.problem.problem import Coordinates, Settings
 from skzinb._solver.problem.statistics import Statistics
 from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertainty
-from skzinb._solver.record.fit import Fit, Observed, Smooth, Smoothing, Stabilisation
+from skzinb._solver.record.fit import Fit, Observed, Selection, Smooth, Smoothing, Stabilisation
 from skzinb._solver.selection.candidates import Components
 
 _MODEL = "reader fit covariance fingerprints response"
 _READER = "roles matrices levels weight_unit exposures weights_are_precisions random_terms outermost nesting"
 _FIT = (
     "family coordinates settings observed params working bread value loglik df converged n_iter aliased diverging "
-    "at_zero random n_nodes effects statistics smoothing stabilisation unrestricted"
+    "at_zero random n_nodes effects statistics smoothing stabilisation unrestricted selection"
 )
 _FORMAT: dict[str, tuple[type, str]] = {
     "model": (FittedModel, _MODEL),
@@ -59,6 +59,7 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "smoothing": (Smoothing, "log_strengths penalty covariance smooths"),
     "smooth": (Smooth, "columns edf contrasts"),
     "stabilisation": (Stabilisation, "priors reference log_posterior separated allowance"),
+    "selection": (Selection, "penalty criterion strengths names paths is_stabilised"),
     "prior": (Prior, "part matrix rows weights centre sd unit level"),
     "prior level": (Level, "offset successes trials"),
     "covariance": (Covariance, "inner coordinates kind df description blind survey uncertainty"),

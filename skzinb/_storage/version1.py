@@ -48,6 +48,10 @@ _LATER_OPTIONS = {
     "dispersion": "1",
     "trials": None,
     "power": "auto",
+    "penalty": None,
+    "lam": "auto",
+    "l1_ratio": 0.5,
+    "exempt": None,
 }
 _PRIVATE = "_reader _result _response _matrix _passed _fingerprint _fingerprints _params _covariance _components _n "
 _PRIVATE += "_labels _effects _scale _path"

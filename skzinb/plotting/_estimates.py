@@ -18,6 +18,8 @@ from skzinb._model.varying import VaryingModel
 from skzinb._report.writing import summarise
 from skzinb.plotting._base import COLOURS, GREY, GUIDE, Display, finish, literal, series_style
 
+# The legend of a path names at most this many terms.
+_MOST_NAMED = 8
 # For each link of a zero part, the words for its predictor and for what a difference in that is the log ratio of.
 _ZERO_LINK_WORDS = {
     "logit": ("log odds of", "odds"),
@@ -206,16 +208,18 @@ class ForestDisplay(Display):
 
 
 class RegularizationPathDisplay(Display):
-    """The size of each term of a varying-coefficient model along SCAD's λ."""
+    """The size of each term of a penalised model along its λ."""
 
     @classmethod
-    def from_estimator(cls, model: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, model: Any, *, part: str = "mean", ax: Any = None) -> Self:
         """Draw the path on which λ was chosen.
 
         Parameters
         ----------
-        model : VaryingCoefficientRegressor, or a Pipeline or search that ends in one
-            A fitted model that chose its own λ.
+        model : estimator, Pipeline or search
+            A fitted model with a ``penalty``, which chose its own λ.
+        part : {"mean", "zero"}, default="mean"
+            The part whose λ varies, with the other's held.
         ax : matplotlib Axes, optional
             Where to draw.
 
@@ -223,21 +227,28 @@ class RegularizationPathDisplay(Display):
         -------
         RegularizationPathDisplay
         """
-        unwrapped = Model.of(model, varying=True)
+        unwrapped, prefix = Model.of(model, varying=True), "" if part == "mean" else f"{part}_"
         estimator, response = unwrapped.estimator, unwrapped.fitted.response
-        if len(getattr(estimator, "path_", ())) < 2:
-            raise ValueError("Only a VaryingCoefficientRegressor with penalty='scad' and lam=None has a path.")
-        return cls(estimator.path_, chosen=estimator.lam_, kept=estimator.selected_, response=response).plot(ax)
+        if len(path := getattr(estimator, f"{prefix}path_", ())) < 2:
+            raise ValueError(f"Only a model with a penalty on its {part} part, which chose its own lam, has a path.")
+        chosen, kept = (getattr(estimator, prefix + name) for name in ("lam_", "selected_"))
+        is_varying = isinstance(unwrapped.fitted, VaryingModel)
+        ylabel = f"Root mean square of the term ({response})" if is_varying else f"Size of the term ({part} part)"
+        return cls(path, chosen=chosen, kept=kept, ylabel=ylabel).plot(ax)
 
-    def _draw(self, ax: Any, chosen: float, kept: list[str], response: str) -> None:
-        dropped = "Dropped terms"
-        for name, sizes in self.data.iloc[:, 1:].items():
-            if name in kept:
-                ax.plot(sizes, label=literal(name), **series_style(kept.index(name)))
-            else:
-                ax.plot(sizes, color=GREY, linewidth=1, label=dropped, zorder=1)
-                dropped = "_"
+    def _draw(self, ax: Any, chosen: float, kept: list[str], ylabel: str) -> None:
+        sizes = self.data.iloc[:, 1:]
+        nearest = sizes.iloc[np.abs(np.log(sizes.index / chosen)).argmin()]
+        largest = set(nearest[nearest.index.isin(kept)].nlargest(_MOST_NAMED).index)
+        for i, name in enumerate(name for name in kept if name in largest):
+            ax.plot(sizes[name], label=literal(name), **series_style(i))
+        # One line with gaps is much quicker to draw than thousands.
+        others = sizes.loc[:, ~sizes.columns.isin(largest) & sizes.any().to_numpy()]
+        if others.size:
+            x, y = np.append(sizes.index, np.nan), np.pad(others, ((0, 1), (0, 0)), constant_values=np.nan)
+            label = "Other terms" if others.columns.isin(kept).any() else "Dropped terms"
+            ax.plot(np.tile(x, others.shape[1]), y.T.ravel(), color=GREY, linewidth=1, label=label, zorder=1)
         ax.axvline(chosen, label="Chosen λ", **GUIDE)
         ax.set_xscale("log")
         ax.legend(frameon=False)
-        finish(ax, "λ", f"Root mean square of the term ({response})")
+        finish(ax, "λ", ylabel)

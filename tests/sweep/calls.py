@@ -79,7 +79,11 @@ class Trial:
 
     def _same(self, other, rows=None, *, errors=True):
         """Compare with the fit to equivalent data, unless the maximum need not be unique."""
-        if self.is_regular and not self.caught and not (hasattr(self.estimator, "zero") and not self.estimator.prior):
+        # The folds that choose a penalty's strength follow the rows' order.
+        is_unique = (
+            not (hasattr(self.estimator, "zero") and not self.estimator.prior) and np.ndim(self.estimator.lam) == 0
+        )
+        if self.is_regular and not self.caught and is_unique:
             expected = self.model.predict(self.inside)
             assert_allclose(other.predict(self.inside if rows is None else rows), expected, rtol=5e-3, atol=1e-6)
             if errors and self.estimator.cov_type != "bootstrap":
@@ -221,7 +225,9 @@ class Trial:
     def as_a_matrix(self):
         weights = None if self.case.sample_weight is None else self.case.sample_weight[self.kept]
         named = {name: value for name, value in self.estimator.get_params().items() if name in ROLES and value}
-        if not named and getattr(self.estimator, "zero", "1") == "1" and self.estimator.mean[0] not in "01":
+        # Plain columns are penalised one by one and not term by term.
+        is_plain = not (named or self.estimator.penalty)
+        if is_plain and getattr(self.estimator, "zero", "1") == "1" and self.estimator.mean[0] not in "01":
             features = sz.SplineFeatures(self.estimator.mean, n_knots=2, sparse_output=pick(self.rng, [False, True]))
             columns = features.fit_transform(self.inside, sample_weight=weights)
             model = clone(self.estimator).set_params(mean=None).fit(columns, self.case.y[self.kept], weights)

@@ -34,6 +34,7 @@ COUNTS = ["negbin", "poisson"] * 3 + ["negbin1", "genpoisson", "compoisson"]
 BOUNDED, AMOUNTS, BOUNDED_SHARE, AMOUNT_SHARE = ["binomial", "betabinomial"], ["gamma", "lognormal"], 0.25, 0.4
 MIXED_SHARE, DISPERSION_SHARE = 0.2, 0.3
 DISPERSIONS = [*["z", "g", "x + flag"] * 2, "0 + g", "s(x)", "z + offset(log(t))", "(1 | site)"]
+PENALTY_SHARE, PENALTIES = 0.2, ["ridge", "lasso", "elasticnet", "scad"]
 WITHOUT_DISPERSION = "poisson", "quasipoisson", "binomial"
 RANDOM = [
     *("(1 | site)", "(0 + z | site)", "(1 + x | site)", "(x || site)", "(g | site)", "(1 | stratum/site)"),
@@ -178,6 +179,8 @@ def draw(rng):
     if rng.random() < MIXED_SHARE and options.get("cov_type") not in ("survey", "quasi", "HC3"):
         for part in pick(rng, [["mean"], ["mean"], ["zero"], ["mean", "zero"]]) if "zero" in options else ["mean"]:
             options[part] += " + " + pick(rng, RANDOM)
+    if options.get("cov_type") in (None, "cluster", "survey") and rng.random() < PENALTY_SHARE:
+        options |= {"penalty": pick(rng, PENALTIES), "lam": pick(rng, [0.03, 0.03, "ebic", [0.3, 0.03]])}
     y = np.array(y, float)
     if "weights" in options and rng.random() < 0.6:
         # A subpopulation, outside which nothing is known.

@@ -55,7 +55,7 @@ def _scoring_sums(family: Family, rate: Array, coefficients: Array | None, even:
     return design.gram(weights), design.transpose_dot(weights * target), np.array(moments)
 
 
-def _offset_sum(part: int, block: Block) -> Array:
+def offset_sum(part: int, block: Block) -> Array:
     return block.total(block.offset(part)[None])[:, None]
 
 
@@ -87,7 +87,7 @@ def first_guess(problem: Problem, penalty: Information | None) -> Array:
             _set_constant(problem, params, k, parameter.start)
         if k < len(layout.parts) and totals.has_offsets[k]:
             # The part starts where its offset is of average size, whatever that one's units.
-            average = problem.rows.sum(partial(_offset_sum, k)) / totals.weight[:, None]
+            average = problem.rows.sum(partial(offset_sum, k)) / totals.weight[:, None]
             params[:, layout.spans[k]] -= average * constant_direction(problem, k)
     return at_held_dispersion(problem, params)
 

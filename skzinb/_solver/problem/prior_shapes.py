@@ -19,7 +19,7 @@ from skzinb._core import Array
 from skzinb._core.information import ArrowInformation, Information
 from skzinb._core.information.assembly import longest_category
 from skzinb._core.linalg import unit_columns
-from skzinb._families import MEAN
+from skzinb._families import MEAN, Parameter
 from skzinb._solver.likelihood.rows import Block
 from skzinb._solver.problem.conditioning import Conditioned, kept_columns, with_penalties
 from skzinb._solver.problem.prior import Level, Prior
@@ -32,6 +32,12 @@ _FEWEST_LEVELS = 5
 _HALF, _STRUCTURAL = 0.5, 0.25
 # A direction with less than this share of its sum of squares left by the others adds nothing.
 _SPANNED = 1e-10
+
+
+def level_prior(zero_part: Parameter, average_offset: float) -> Level:
+    """Return the prior on a zero part's average row."""
+    successes = _STRUCTURAL if zero_part.latent else _HALF
+    return Level(average_offset, successes, successes + _HALF)
 
 
 def _sizes(block: Block) -> Array:
@@ -97,8 +103,7 @@ class Spread:
             rows = np.vstack([rows, slopes])
             weights = np.append(weights * scale * self.total, np.full(len(slopes), scale - per_column))
         parameter = self.problem.layout.parts[self.part]
-        successes = _STRUCTURAL if parameter.latent else _HALF
-        level = Level(self.average_offset, successes, successes + _HALF) if parameter.name == "zero" else None
+        level = level_prior(parameter, self.average_offset) if parameter.name == "zero" else None
         centre, unit = np.zeros((1, len(self.constant))), self.problem.totals.observation_weight
         return Prior(self.part, self.matrix.scaled(scale), rows, weights, centre, np.atleast_1d(sd), unit, level)
 

@@ -58,6 +58,21 @@ class Stabilisation:
 
 
 @dataclass(frozen=True, eq=False)
+class Selection:
+    """The penalty of a fit. The tuples have an entry for each part."""
+
+    penalty: str
+    # What chose the strengths, unless they were given.
+    criterion: str | None
+    strengths: Array
+    # The penalised terms.
+    names: tuple[list[str], ...]
+    # Rows of a strength, the criterion and each of those terms' sizes.
+    paths: tuple[Array, ...]
+    is_stabilised: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Observed:
     """The size of the data, and weighted averages of y and of y = 0."""
 
@@ -105,6 +120,8 @@ class Fit(WithoutCaches):
     stabilisation: Stabilisation | None = None
     # Under REML, the maximum-likelihood fit, which is the one to compare with other models.
     unrestricted: Fit | None = None
+    # A penalised fit has no ``bread``, since its estimates have no standard errors.
+    selection: Selection | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -141,6 +158,10 @@ class Fit(WithoutCaches):
     @property
     def priors(self) -> tuple[Prior, ...]:
         return () if self.stabilisation is None else self.stabilisation.priors
+
+    @property
+    def is_stabilised(self) -> bool:
+        return bool(self.priors) or (self.selection is not None and self.selection.is_stabilised)
 
     @property
     def widest(self) -> tuple[Prior, ...]:

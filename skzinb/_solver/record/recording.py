@@ -17,7 +17,7 @@ from skzinb._solver.problem.prior import Prior, log_priors
 from skzinb._solver.problem.problem import Problem
 from skzinb._solver.problem.statistics import statistics_of
 from skzinb._solver.record.effects import effects_of
-from skzinb._solver.record.fit import Fit, Observed, Smooth, Smoothing, Stabilisation
+from skzinb._solver.record.fit import Fit, Observed, Selection, Smooth, Smoothing, Stabilisation
 from skzinb._solver.strength.maxima import Maxima, allowance_for_skew
 from skzinb._solver.strength.smoothing import with_positive_data
 
@@ -90,6 +90,19 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
         statistics=statistics,
         smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, smoothing.log_strengths)),
         stabilisation=stabilisation,
+    )
+
+
+def record_penalised(problem: Problem, solution: Solution, df: float, selection: Selection, *, intercept: bool) -> Fit:
+    """Write down a single penalised fit, whose solution has the plain log-likelihood and no information."""
+    maxima, working = Maxima(solution, solution, np.zeros((1, 0))), solution.params[0]
+    fit = _record(problem, maxima, solution.information, solution.value, 0)
+    statistics = statistics_of(problem, working, solution.value, intercept=intercept)[0]
+    found = problem.laplace.expansion(working) if problem.random else None
+    effects = None if found is None else effects_of(problem, found, working, fit.bread, is_restricted=False)
+    df += problem.family.scale.estimated
+    return replace(
+        fit, df=df, converged=bool(fit.converged), statistics=statistics, effects=effects, selection=selection
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from skzinb._core import Array, cached_property
 from skzinb._core.terms import ScadPenalty
+from skzinb._solver.selection.proximal import Blocks, Charge, descend
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class ScadProblem:
     penalty: ScadPenalty = ScadPenalty()  # noqa: RUF009
 
     @cached_property
-    def _members(self) -> Array:
-        return np.eye(self.blocks.max() + 1)[self.blocks]
+    def _blocks(self) -> Blocks:
+        return Blocks(self.blocks)
 
     def sizes(self, params: Array) -> Array:
-        return np.sqrt((params * params) @ self._members)
+        return self._blocks.sizes(params)
 
     @cached_property
     def unpenalised(self) -> Array:
@@ -39,27 +40,17 @@ class ScadProblem:
         sizes = self.sizes(self.unpenalised)
         return float((np.maximum(self.sizes(self.target), sizes) * sizes).max())
 
+    def _charge(self, strengths: Array) -> Charge:
+        return Charge(self.penalty, self._blocks, levels := self.levels(strengths), 0 * levels)
+
     def solve(self, strengths: Array, tolerance: float, max_iter: int, start: Array | None = None) -> tuple[Array, int]:
-        """Descend by accelerated proximal gradient steps, which give exact zeros. Return the iterations too."""
-        step = 1 / np.linalg.eigvalsh(self.curvature)[-1]
-        advance, shift = np.eye(len(self.target)) - step * self.curvature, step * self.target
-        shrunk = self.penalty.thresholding(self.levels(strengths), step)
-        params = ahead = np.tile(self.unpenalised if start is None else start, (len(strengths), 1))
-        run = np.zeros((len(strengths), 1))
-        for iteration in range(1, max_iter + 1):
-            moved = ahead @ advance + shift
-            sizes = self.sizes(moved)
-            moved *= (shrunk(sizes) / (sizes + 1e-300))[:, self.blocks]
-            pull, change, params = moved - ahead, moved - params, moved
-            if iteration % 4 == 0 and np.abs(pull).max() < tolerance * step:
-                break
-            # Momentum starts afresh whenever it points uphill.
-            run = (run + 1) * (np.vecdot(pull, change) > 0)[:, None]
-            ahead = params + change * (run / (run + 3))
-        return params + 0.0, iteration
+        """Return the minimum at each strength, and the iterations taken."""
+        steps = np.full(len(self._blocks.widths), 1 / np.linalg.eigvalsh(self.curvature)[-1])
+        start = np.tile(self.unpenalised if start is None else start, (len(strengths), 1))
+        return descend(
+            self.curvature.__rmatmul__, self.target, self._charge(strengths), steps, start, tolerance, max_iter
+        )
 
     def ridge(self, params: Array, strength: float) -> Array:
         """Return the diagonal of the quadratic that touches the penalty at the non-zero coefficients."""
-        sizes = self.sizes(params)
-        slope = self.penalty.slope(sizes, self.levels(np.array([strength]))[0])
-        return (slope / np.maximum(sizes, 1e-300))[self.blocks]
+        return self._charge(np.array([strength])).touching_ridge(params)[0, self.blocks]
