@@ -1,5 +1,6 @@
 """Lasso paths of 50 strengths, and how well the tuned models predict real data."""
 
+import warnings
 from importlib import import_module
 from itertools import product
 

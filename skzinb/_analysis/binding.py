@@ -176,7 +176,7 @@ class Bound:
         if (fit := self.model.fit).selection is not None:
             raise ValueError(NO_INFERENCE.replace(" (NaN)", ""))
         penalties = [matrix.penalties for matrix in self.model.fitted.matrices]
-        settings = Settings(fit.settings.prior)
+        settings = Settings(fit.settings.prior, has_sampling_weights=fit.settings.has_sampling_weights)
         return Problem.of(fit.family, self.rows, penalties, settings, fit.random, fit.n_nodes, fit.coordinates.parts)
 
     def resampler(self) -> Resampler:

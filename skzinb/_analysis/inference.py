@@ -164,6 +164,7 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
     items = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
     covariance, where = fitted.covariance, None if part == "both" else part
     method = f"Wald {'F' if covariance.uses_t else 'chi2'}, {covariance.description}"
+    rank = None
     if not all(isinstance(item, str) for item in items):
         words, contrasts = "the given contrasts hold", np.atleast_2d(np.asarray(items, float))
         if contrasts.shape[1] not in (len(fit.params), fit.layout.n_coefficients):
@@ -174,7 +175,8 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         names = [item for item in items if item not in equations]
         words = " and ".join([*(f"{name} has no effect" for name in names), *equations])
         words += f" ({'both parts' if part == 'both' else f'{part} part'})" * (len(fit.layout.spans) > 1)
-        contrasts = fitted.zero_contrasts(_positions(fitted, names, where))[0]
+        contrasts = fitted.zero_contrasts(positions := _positions(fitted, names, where))[0]
+        rank = None if equations else fitted.reference_df(positions)
         rows = np.reshape([_equation(text, fitted, where or "mean") for text in equations], (-1, len(fit.params) + 1))
         contrasts, value = np.vstack([contrasts, rows[:, :-1]]), np.append(np.zeros(len(contrasts)), -rows[:, -1])
     if contrasts[:, fit.layout.n_coefficients :].any():
@@ -183,7 +185,10 @@ def wald_test(model: Any, hypothesis: Any, *, part: str = "mean", value: Any = 0
         raise ValueError(
             "The hypothesis involves what is not estimable in this fit. drop1 can still test a whole term."
         )
+    df: float
     statistic, df, pvalue = covariance.wald(contrasts, contrasts @ fit.params - value)
+    if rank is not None:
+        df, (_, statistic, pvalue) = rank, fitted.term_test(positions)
     if np.isnan(statistic):
         raise ValueError(covariance.why_untestable(df))
     return HypothesisTest(words, method, statistic, pvalue, df)

@@ -23,6 +23,8 @@ class QuadraticPenalty(Penalty):
     rank: int
     # How many curves along one margin of a surface it covers.
     repeats: int = 1
+    # Rows A such that the curve has its shape if Ab ≥ 0.
+    constraints: Array | None = None
 
     def scaled(self, factor: float) -> Self:
         return replace(self, matrix=self.matrix * factor)

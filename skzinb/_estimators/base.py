@@ -4,6 +4,7 @@ from abc import abstractmethod
 from contextlib import suppress
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from skzinb._families import MEAN, ZERO, Family
 from skzinb._features.containers import is_partitioned
 from skzinb._features.table import Table
 from skzinb._features.vectors import recall_columns, remember_columns, response_name
+from skzinb._model.basis_check import coarse_terms, score_sums
 from skzinb._model.fingerprint import fingerprint
 from skzinb._model.fitted import FittedModel
 from skzinb._model.prediction import Prediction
@@ -96,6 +98,10 @@ class LikelihoodRegressor(RegressorMixin, Stored):
             training = Training.of(self, source := source_of(self, self._family(), X, y, sample_weight))
             fit = training.fit(training.problem)
             model = replace(training.model(training.problem, fit), response=response_name(y))
+            # Within a cluster the residuals are alike whatever the basis.
+            if fit.smooths and source.roles.cluster is None:
+                sums = source.sum(partial(score_sums, model), model.reader)
+                model = replace(model, coarse_terms=coarse_terms(model, sums))
             if isinstance(source, InMemory) and source.seen.keep is not None and sample_weight is not None:
                 # A scorer may be handed the training rows without their weights.
                 with suppress(ValueError):

@@ -22,7 +22,7 @@ from skzinb._features.containers import is_partitioned
 from skzinb._features.expressions import Scalings, column_name, columns_in, identity
 from skzinb._features.levels import sort_levels
 from skzinb._features.sample import Sample
-from skzinb._features.splines import Basis
+from skzinb._features.splines import Basis, TensorBasis
 from skzinb._features.table import Table
 from skzinb._features.vectors import leak_error
 from skzinb._model.reading import Observations, Reader, Roles, observe
@@ -132,7 +132,7 @@ def _level_counts(node: ast.expr, scalings: Scalings, levels: list[Any], seen: O
     return sample.level_shares(node, scalings, levels) * sample.n
 
 
-def _basis_sums(node: ast.expr, scalings: Scalings, basis: Basis, seen: Observations) -> Array:
+def _basis_sums(node: ast.expr, scalings: Scalings, basis: Basis | TensorBasis, seen: Observations) -> Array:
     sample = Sample(seen.table, seen.frequency)
     return sample.basis_means(node, scalings, basis) * sample.n
 
@@ -173,7 +173,7 @@ class PartitionedSample(Sample):
     def level_shares(self, node: ast.expr, scalings: Scalings, levels: list[Any]) -> Array:
         return self._once(node, tuple(levels), partial(_level_counts, node, scalings, levels), sum) / self.n
 
-    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
+    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis | TensorBasis) -> Array:
         return self._once(node, basis, partial(_basis_sums, node, scalings, basis), sum) / self.n
 
 
@@ -248,3 +248,6 @@ class Partitioned(Source):
 
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         return self.partitions.map_all(function)
+
+    def sum(self, function: Callable[[Observations], T], reader: Reader) -> T:
+        return reduce(add, self.partitions.map(function, reader.columns_read))

@@ -69,6 +69,9 @@ def penalty_request(estimator: Any, terms: Mapping[str, Sequence[Term]], table: 
     share = {"ridge": 0.0, "elasticnet": estimator.l1_ratio}.get(name, 1.0)
     if not (isinstance(share, Real) and 0 <= float(share) <= 1):
         raise ValueError(f"l1_ratio={share!r} must be a number from 0 (a ridge) to 1 (a lasso).")
+    for term in (term for own in terms.values() for term in own):
+        if any(getattr(penalty, "constraints", None) is not None for penalty in term.penalties):
+            raise ValueError(f"{term.name} has a shape, which a penalised fit cannot keep. Leave out one or the other.")
     exempt = _exempt(estimator.exempt, {part: terms[part] for part in parts}, table)
     penalised = [
         [term for term in own if term.factors and term.name not in exempt[part]] if part in parts else []

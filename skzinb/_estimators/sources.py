@@ -35,6 +35,10 @@ class Source(ABC):
     def map(self, function: Callable[[Observations], T]) -> list[T]:
         """Apply a function to the columns that have a role in each piece of X, even one without any weight."""
 
+    def sum(self, function: Callable[[Observations], T], reader: Reader) -> T:
+        """Add up what a function makes of the columns that a reader reads, in each piece that has any weight."""
+        return self.map(function)[0]
+
     def require_memory(self, purpose: str) -> None:  # noqa: B027
         """Refuse what needs all the rows in memory, if they are not."""
 

@@ -76,7 +76,8 @@ def _settings(estimator: Any, family: Family, *, has_dispersion_part: bool) -> S
     n_starts = None if n_starts == "auto" else check_whole("n_starts (unless 'auto')", n_starts, 1, 10_000)
     check_choice("variance_components", method := getattr(estimator, "variance_components", "ml"), ("reml", "ml"))
     max_iter = check_whole("max_iter", estimator.max_iter, 1)
-    return Settings(prior, max_iter, n_starts, restricted=family.is_normal and method == "reml")
+    are_sampled = estimator.weights is not None and estimator.cov_type not in ("model", "quasi")
+    return Settings(prior, max_iter, n_starts, family.is_normal and method == "reml", are_sampled)
 
 
 def _learn(estimator: Any, family: Family, roles: Roles, sample: Sample, random: list[list[WrittenRandom]]) -> Reader:

@@ -30,7 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {
     for name in "log log1p log2 log10 exp expm1 sqrt abs sin cos tanh floor ceil minimum maximum clip where".split()  # noqa: SIM905
 }
 SCALERS = ("center", "scale")
-TERM_FUNCTIONS = ("C", "poly", "spline", "s", "offset")
+TERM_FUNCTIONS = ("C", "poly", "spline", "s", "te", "offset")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

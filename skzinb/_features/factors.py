@@ -15,10 +15,18 @@ from skzinb._features import expressions
 from skzinb._features.expansion import Written
 from skzinb._features.expressions import Scalings, column_name, function_name, identity
 from skzinb._features.levels import check_levels, sort_levels
-from skzinb._features.limits import MAX_DEGREE, MAX_WIDTH
+from skzinb._features.limits import MAX_DEGREE, MAX_MARGINS, MAX_SURFACE, MAX_WIDTH
 from skzinb._features.matching import recode, refuse_lookalikes
 from skzinb._features.sample import Sample, basis_band
-from skzinb._features.splines import SMOOTH_DEFAULTS, Basis, SplineOptions, place_knots, with_arguments
+from skzinb._features.splines import (
+    SMOOTH_DEFAULTS,
+    Basis,
+    SplineOptions,
+    TensorBasis,
+    margin_options,
+    place_knots,
+    with_arguments,
+)
 from skzinb._features.table import Table
 
 # A numeric `by` column with at most this many values, all whole, holds group codes.
@@ -64,7 +72,7 @@ class Polynomial(Number):
 class Spline(Number):
     """A basis less its last function, centred so that the term's level is the curve's average."""
 
-    basis: Basis
+    basis: Basis | TensorBasis
     means: Array
     penalised: bool
 
@@ -130,8 +138,8 @@ def _arguments(call: ast.Call) -> dict[str, Any]:
 
 
 def by_argument(node: ast.expr) -> ast.expr | None:
-    """Return the ``by`` of a spline() or s()."""
-    if isinstance(node, ast.Call) and function_name(node) in ("spline", "s"):
+    """Return the ``by`` of a spline(), s() or te()."""
+    if isinstance(node, ast.Call) and function_name(node) in ("spline", "s", "te"):
         return next((keyword.value for keyword in node.keywords if keyword.arg == "by"), None)
     return None
 
@@ -243,8 +251,13 @@ class FactorLearner:
         function = function_name(node)
         if not isinstance(node, ast.Call) or function not in expressions.TERM_FUNCTIONS:
             return _number(text, node)
+        if function == "te":
+            return self._surface(text, node)
         if not 1 <= len(node.args) <= (2 if function in ("C", "poly") else 1):
-            raise ValueError(f"{text} takes one column; give its options by name, as in spline(x, by=g, n_knots=4).")
+            raise ValueError(
+                f"{text} takes one column; give its options by name, as in spline(x, by=g, n_knots=4). For a surface, "
+                "write te(x, z)."
+            )
         if function == "C":
             return self._category(text, node)
         values, frequency = self.sample.numbers(node.args[0], self.scalings)
@@ -252,9 +265,27 @@ class FactorLearner:
             return _polynomial(text, node, values, frequency)
         penalised = function == "s"
         options = with_arguments(SMOOTH_DEFAULTS if penalised else self.options, text, _arguments(node))
+        if options.shape is not None and not penalised:
+            raise ValueError(f"{text}: only a smooth can have a shape. Write s() for spline().")
         basis = place_knots(text, values, frequency, options, self.sample.n / groups, penalised=penalised)
         means = self.sample.basis_means(node.args[0], self.scalings, basis)
         return Spline(text, node.args[0], basis, means[:-1], penalised)
+
+    def _surface(self, text: str, call: ast.Call) -> Spline:
+        if not 2 <= len(set(map(identity, call.args))) == len(call.args) <= MAX_MARGINS:
+            raise ValueError(f"{text} takes 2 to {MAX_MARGINS} different columns, as in te(x, z). For one, write s(x).")
+        options = margin_options(text, _arguments(call), len(call.args))
+        if any(own.shape is not None for own in options):
+            raise ValueError(f"{text}: only a curve of one column can have a shape. Write s(x, shape=...).")
+        columns = (self.sample.numbers(node, self.scalings) for node in call.args)
+        margins = (
+            place_knots(text, *own, given, self.sample.n, penalised=True)
+            for own, given in zip(columns, options, strict=True)
+        )
+        if (basis := TensorBasis(tuple(margins))).size > MAX_SURFACE:
+            raise ValueError(f"{text} has {basis.size} functions, and the limit is {MAX_SURFACE}. Lower n_knots.")
+        node = ast.Tuple(call.args, ast.Load())
+        return Spline(text, node, basis, self.sample.basis_means(node, self.scalings, basis)[:-1], True)
 
     def _category(self, text: str, node: ast.expr) -> Category:
         inner = _unwrapped(node, "C") or node

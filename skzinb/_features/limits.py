@@ -8,5 +8,7 @@ MAX_LEVELS = 3_000
 MAX_RANDOM_COLUMNS = 30
 MAX_KNOTS = 200
 MAX_DEGREE = 10
+# The columns of a te(), and its basis functions.
+MAX_MARGINS, MAX_SURFACE = 3, 1_000
 # Brackets in a formula, and operations in one expression, that stand inside one another.
 MAX_NESTING, MAX_EXPRESSION_DEPTH = 50, 150

@@ -79,13 +79,21 @@ class Piece(WithoutCaches):
         return BandLayout(strides[True] // size, size, as_slice(kept))
 
     def penalties(self) -> list[QuadraticPenalty]:
-        """Return one roughness penalty for each curve, if this is an s()."""
+        """Return the roughness penalties of each curve, if this is an s() or a te()."""
         if not (self.factors and isinstance(spline := self.factors[0], Spline) and spline.penalised):
             return []
         # Shifting all coefficients changes no difference, so the last one can be held at 0.
-        (matrix, rank), size = spline.basis.roughness(), len(spline.means)
-        starts = range(self.start, self.start + self.width, size)
-        return [QuadraticPenalty(slice(start, start + size), matrix[:-1, :-1], rank) for start in starts]
+        size, penalties = len(spline.means), spline.basis.roughness()
+        return [
+            replace(
+                own,
+                columns=slice(start, start + size),
+                matrix=own.matrix[:-1, :-1],
+                constraints=None if own.constraints is None else own.constraints[:, :-1],
+            )
+            for start in range(self.start, self.start + self.width, size)
+            for own in penalties
+        ]
 
     def store(self, table: Table, scalings: Scalings) -> Store:
         """Return the columns for a table's rows, without the zeros of categories and of a lone spline."""

@@ -11,7 +11,7 @@ from skzinb._core.stores import Band
 from skzinb._features import expressions
 from skzinb._features.expressions import Scalings
 from skzinb._features.matching import recode
-from skzinb._features.splines import Basis
+from skzinb._features.splines import Basis, TensorBasis
 from skzinb._features.table import Table
 
 
@@ -50,14 +50,19 @@ class Sample:
         codes = recode(expressions.labels(node, self.table, scalings), levels)
         return np.bincount(codes, self.frequency, len(levels)) / self.n
 
-    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis) -> Array:
+    def basis_means(self, node: ast.expr, scalings: Scalings, basis: Basis | TensorBasis) -> Array:
         """Return the mean of each basis function."""
         return basis_band(node, self.table, scalings, basis).column_sums(self.frequency) / self.n
 
 
-def basis_band(node: ast.expr, table: Table, scalings: Scalings, basis: Basis) -> Band:
+def margin_values(node: ast.expr, table: Table, scalings: Scalings) -> list[Array]:
+    """Return the values of a curve's expression, or of each of a surface's, which stand in a tuple."""
+    return [expressions.numbers(own, table, scalings) for own in (node.elts if isinstance(node, ast.Tuple) else [node])]
+
+
+def basis_band(node: ast.expr, table: Table, scalings: Scalings, basis: Basis | TensorBasis) -> Band:
     """Evaluate a basis once for a table, however many terms and parts use it."""
     key = expressions.identity(node), basis, tuple(scalings.values())
     if key not in table.cache:
-        table.cache[key] = basis.band(expressions.numbers(node, table, scalings))
+        table.cache[key] = basis.band(*margin_values(node, table, scalings))
     return table.cache[key]

@@ -22,7 +22,8 @@ from skzinb._model.holding import warn_of_doubts
 from skzinb._model.prediction import Prediction
 from skzinb._model.reading import Observations, Reader, observe
 from skzinb._model.scoring import mean_deviance, mean_loglik
-from skzinb._solver import Block, Fit, LocalRows
+from skzinb._model.smooth_tests import wood_test
+from skzinb._solver import Block, Fit, LocalRows, Smooth
 
 
 def parameter_labels(layout: Layout, reader: Reader) -> tuple[list[str], list[str]]:
@@ -49,6 +50,8 @@ class FittedModel(WithoutCaches):
     fingerprints: tuple[Array, ...] = ()
     # The name of y.
     response: str = "y"
+    # The part and the name of each smooth whose basis is too small for the data.
+    coarse_terms: tuple[tuple[str, str], ...] = ()
 
     @property
     def matrices(self) -> tuple[ModelMatrix, ...]:
@@ -144,27 +147,56 @@ class FittedModel(WithoutCaches):
             return np.nan
         return -2 * self.comparable_loglik + np.log(fit.observed.n) * fit.df
 
+    def _smooths_in(self, columns: Any) -> tuple[list[Smooth], Array]:
+        """Return the smooths that lie within some parameters, and mark the others of those."""
+        chosen = np.zeros(len(self.fit.params), bool)
+        chosen[columns] = True
+        smooths = [smooth for smooth in self.fit.smooths if chosen[smooth.columns].all()]
+        for smooth in smooths:
+            chosen[smooth.columns] = False
+        return smooths, chosen
+
     def zero_contrasts(self, columns: Any) -> tuple[Array, float]:
         """Return the rows of the hypothesis that some parameters are all 0, and their degrees of freedom.
 
         A penalised curve is tested in the directions that the data decide, and counts its edf.
         """
-        places = np.arange(len(self.fit.params))
-        chosen, rows, edf = np.isin(places, places[columns]), [], 0.0
-        for smooth in self.fit.smooths:
-            if chosen[smooth.columns].all():
-                chosen[smooth.columns] = False
-                rows.append(smooth.contrasts @ (places[smooth.columns, None] == places))
-                edf += smooth.edf
-        return np.vstack([*rows, places[chosen, None] == places], dtype=float), edf + int(chosen.sum())
+        (smooths, others), places = self._smooths_in(columns), np.arange(len(self.fit.params))
+        rows = [smooth.contrasts @ (places[smooth.columns, None] == places) for smooth in smooths]
+        edf = sum(smooth.edf for smooth in smooths) + int(others.sum())
+        return np.vstack([*rows, places[others, None] == places], dtype=float), edf
+
+    def reference_df(self, columns: Any) -> float | None:
+        """Return the rank of the test that they are 0, if it is Wood's."""
+        smooths, others = self._smooths_in(columns)
+        ranks = [smooth.reference_df for smooth in smooths if smooth.reference_df is not None]
+        return sum(ranks) + int(others.sum()) if ranks else None
 
     def term_test(self, columns: Any) -> tuple[float, float, float]:
         """Return the df, Wald statistic and p-value of that hypothesis."""
-        contrasts, df = self.zero_contrasts(columns)
-        if not self.fit.determines(contrasts).all():
+        (contrasts, df), fit, covariance = self.zero_contrasts(columns), self.fit, self.covariance
+        if not fit.determines(contrasts).all():
             return df, np.nan, np.nan
-        statistic, _, p_value = self.covariance.wald(contrasts, contrasts @ self.fit.params)
-        return df, statistic, p_value
+        if fit.smoothing is None or self.reference_df(columns) is None:
+            statistic, _, p_value = covariance.wald(contrasts, contrasts @ fit.params)
+            return df, statistic, p_value
+        smooths = self._smooths_in(columns)[0]
+        ends = np.cumsum([len(smooth.contrasts) for smooth in smooths]) - 1
+        fractions = [
+            (at, part) for at, smooth in zip(ends, smooths, strict=True) if (part := (smooth.reference_df or 0) % 1)
+        ]
+        return df, *wood_test(self._covariance_at_strengths, contrasts, contrasts @ fit.params, fractions)
+
+    @cached_property
+    def _covariance_at_strengths(self) -> Covariance:
+        """The covariance at the chosen smoothness. The fractional rank already allows for that choice."""
+        added = None if self.fit.smoothing is None else self.fit.smoothing.covariance
+        if added is None or self.covariance.kind == "bootstrap":
+            return self.covariance
+        if self.fit.working_layout.constants:
+            is_coefficient = 1.0 * ~self.fit.working_layout.is_constant
+            added = added.rescaled(is_coefficient)
+        return replace(self.covariance, inner=self.covariance.inner - added)
 
     def observe(self, table: Table, y: Any, sample_weight: Any = None) -> Observations:
         """Check some rows with their response."""

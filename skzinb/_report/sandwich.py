@@ -25,7 +25,7 @@ def _between(bread: Information, meat: Information) -> Information:
 def prior_share(problem: Problem, fit: Fit) -> Information | None:
     """Return the covariance that a prior takes from the estimates' scatter, and that intervals must put back."""
     precision = log_priors(problem, fit.widest, fit.reference[None])[1]
-    return precision and _between(fit.bread, precision.take(0)).scaled(fit.scale)
+    return precision and _between(fit.bread, precision.take(0)).scaled(fit.scale * problem.sampling_unit)
 
 
 def sandwich_covariance(problem: Problem, fit: Fit, kind: str, survey: Survey | None = None) -> Covariance:
@@ -39,7 +39,10 @@ def sandwich_covariance(problem: Problem, fit: Fit, kind: str, survey: Survey | 
         working = working.scaled((n - n_params) / (n - n_params + nested))
     if fit.smoothing is not None:
         # As in the posterior covariance, allow for the bias that smoothing brings.
-        working = working.plus(_between(fit.bread, fit.smoothing.penalty).scaled(fit.scale), fit.smoothing.covariance)
+        working = working.plus(
+            _between(fit.bread, fit.smoothing.penalty).scaled(fit.scale * problem.sampling_unit),
+            fit.smoothing.covariance,
+        )
     if kind.startswith("HC") and not fit.random:
         df = fit.family.scale.reference_df(fit.df_residual)
     else:

@@ -1,6 +1,6 @@
 """The summary of one model, and several side by side."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, groupby
 from math import isnan
@@ -112,6 +112,8 @@ class Summary(Report):
     in_curve: Array
     # The dispersion's rows after so many of the table's are constants, which have no formula.
     n_coefficients: int = 0
+    # If some curve is a smooth, the reference degrees of freedom of each one's test.
+    curve_ranks: Sequence[float] = ()
     reference_df: Array | None = None
     random_sds: pd.DataFrame | None = None
     random_correlations: pd.DataFrame | None = None
@@ -122,9 +124,10 @@ class Summary(Report):
         """One row for each spline term.
 
         The columns are ``part``, ``term``, its (effective) ``df``, and the ``statistic`` and ``p_value``
-        of a Wald test that the curve is flat.
+        of a Wald test that the curve is flat. With smooths, ``reference_df`` is the rank of that test.
         """
-        return pd.DataFrame(self.curve_tests, columns=["part", "term", "df", "statistic", "p_value"])
+        out = pd.DataFrame(self.curve_tests, columns=["part", "term", "df", "statistic", "p_value"])
+        return out.assign(reference_df=self.curve_ranks) if self.curve_ranks else out
 
     @property
     def shown(self) -> pd.DataFrame:
@@ -165,6 +168,10 @@ class Summary(Report):
             ]
             statistic_name = "F" if self.statistic_name == "t" else "chi2"
             header = ["Curves", "part", "df", statistic_name, "p"][: None if self.statistic_name else 3]
+            if self.curve_ranks:
+                header.insert(3, "ref. df")
+                for row, rank in zip(cells, self.curve_ranks, strict=True):
+                    row.insert(3, _figure("df", rank))
             sections.append(Section(header, [row[: len(header)] for row in cells]))
         if self.group_effects is not None and self.group_effects["std_error"].notna().any():
             sections.append(_extreme_groups(self.group_effects))

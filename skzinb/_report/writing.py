@@ -35,6 +35,7 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
     if exponentiate and ratios["mean"] is None:
         raise ValueError(f"exp(coefficient) is no ratio in this model ({fit.family.title}). Use marginal_effects.")
     in_curve, curves = np.zeros(len(fit.params), bool), list[tuple[str, str, float, float, float]]()
+    ranks = []
     for part, term, columns in (item for item in model.terms if item[1].is_curve):
         in_curve[columns] = True
         if fit.selection is not None:
@@ -44,6 +45,7 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         for piece in pieces or [columns]:
             name = term.name if len(pieces) < 2 else model.labels[1][piece.start].replace("[1]:", ":", 1)
             curves.append((part, name, *model.term_test(piece)))
+            ranks.append(model.reference_df(piece))
     notes = fit.family.explanation()
     if fit.layout.has_dispersion_part:
         notes.append(f"The dispersion part is log({fit.layout.parts[-1].quantity}).")
@@ -52,12 +54,18 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         in_curve |= (fit.params == 0) & ~fit.layout.is_constant
     elif curves:
         notes.append("Each curve is tested against a flat one; curve() gives its values.")
+    notes += [
+        f"The basis of {name}{f' in the {part} part' * (len(fit.layout.parts) > 1)} is too small for the data: the "
+        "residuals have a pattern that it cannot follow. Raise its n_knots."
+        for part, name in model.coarse_terms
+    ]
     if fit.unrestricted is not None:
         notes.append("The variances are REML's. AIC and BIC are those of maximum likelihood, so that they compare.")
     summary = Summary(
         title=model.title,
         table=parameter_table(model, level, exponentiate),
         curve_tests=curves,
+        curve_ranks=[rank or curve[2] for rank, curve in zip(ranks, curves, strict=False)] if any(ranks) else (),
         statistics=_statistics(model) | _deviances(model) | _design_df(model),
         notes=notes + stabilisation_note(fit) + boundary_findings(model) + _cautions(model) + _gaps(model, curves),
         level=level,

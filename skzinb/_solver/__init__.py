@@ -20,7 +20,7 @@ from skzinb._solver.problem.prior import Prior, log_priors
 from skzinb._solver.problem.problem import Coordinates, Problem, Settings, layout_of, nodes_for, predictor_unit
 from skzinb._solver.problem.statistics import comparable_null_deviance
 from skzinb._solver.record.effects import Effects, TermEffects, VarianceUncertainty
-from skzinb._solver.record.fit import Fit
+from skzinb._solver.record.fit import Fit, Smooth
 from skzinb._solver.record.recording import needs_no_examination, record_stack, with_statistics
 from skzinb._solver.record.scores import RowScores, expected_bread, leverages
 from skzinb._solver.refitting.held_dispersion import adjusted_profiles, moment_dispersions, satterthwaite_df

@@ -75,12 +75,13 @@ def _ascend(problem: Problem, maxima: Maxima, likelihood: Objective, priors: Seq
 def solve(problem: Problem) -> Maxima:
     """Maximise a stack of likelihoods, choosing any priors and smoothing."""
     tolerance = _BEFORE_VERIFYING if problem.random else TOLERANCE
-    stabiliser = Stabiliser(problem, starting_strengths(problem), ROUGH if problem.is_smoothed else tolerance)
+    stabiliser = Stabiliser(unshaped(problem), starting_strengths(problem), ROUGH if problem.is_smoothed else tolerance)
     return smoothed(problem, stabiliser.from_scratch(), tolerance)
 
 
 def smoothed(problem: Problem, maxima: Maxima, tolerance: float) -> Maxima:
     """Choose any smoothing under the widest priors, given rough maxima."""
+    shaped, problem = problem, unshaped(problem)
     # Smoother curves can determine a zero part, and rougher ones can leave it open: then choose once more.
     for _ in range(2 if problem.is_smoothed else 0):
         solution, log_strengths, added = smooth(problem, maxima, tolerance)
@@ -89,7 +90,20 @@ def smoothed(problem: Problem, maxima: Maxima, tolerance: float) -> Maxima:
         maxima.smoothing_covariance = added
         if (maxima.stabilised == before).all():
             break
-    return maxima
+    if shaped.walls is None:
+        return maxima
+    penalty = shaped.penalty(maxima.log_strengths)
+    solution = reference = Maximiser(shaped, penalty, maxima.priors).maximise(maxima.solution.params, tolerance)
+    if maxima.priors:
+        reference = Maximiser(shaped, penalty, maxima.widest).maximise(maxima.reference.params, tolerance)
+    return replace(
+        maxima, solution=replace(solution, n_iter=solution.n_iter + maxima.solution.n_iter), reference=reference
+    )
+
+
+def unshaped(problem: Problem) -> Problem:
+    """Return the problem with its smooths free to take any shape, as they are while their smoothness is chosen."""
+    return problem if problem.walls is None else replace(problem, stiffness=0)
 
 
 def verified(problem: Problem, maxima: Maxima) -> tuple[Problem, Maxima]:

@@ -10,7 +10,7 @@ from skzinb._core.random_effects import RandomEffect
 from skzinb._features.factors import Category, Number, Polynomial, Spline
 from skzinb._features.model_matrix import FittedFeatures, ModelMatrix, Piece
 from skzinb._features.random_terms import Grouping, RandomTerm
-from skzinb._features.splines import Basis
+from skzinb._features.splines import Basis, TensorBasis
 from skzinb._model.covariance import Covariance
 from skzinb._model.fitted import FittedModel
 from skzinb._model.reading import Reader, Roles
@@ -31,7 +31,7 @@ _FIT = (
     "at_zero random n_nodes effects statistics smoothing stabilisation unrestricted selection"
 )
 _FORMAT: dict[str, tuple[type, str]] = {
-    "model": (FittedModel, _MODEL),
+    "model": (FittedModel, f"{_MODEL} coarse_terms"),
     "varying model": (VaryingModel, f"{_MODEL} components whitener method strength path"),
     "features": (FittedFeatures, "matrix passed"),
     "reader": (Reader, _READER),
@@ -43,7 +43,8 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "polynomial": (Polynomial, "name expression=node centres norms"),
     "spline": (Spline, "name expression=node basis means penalised"),
     "category": (Category, "name expression=node levels shares"),
-    "basis": (Basis, "extended_knots degree extrapolation"),
+    "basis": (Basis, "extended_knots degree extrapolation shape"),
+    "tensor basis": (TensorBasis, "margins"),
     "random term": (RandomTerm, "part grouping matrix columns"),
     "grouping": (Grouping, "columns labels combinations"),
     "random effect": (RandomEffect, "part basis"),
@@ -53,11 +54,11 @@ _FORMAT: dict[str, tuple[type, str]] = {
     "variance uncertainty": (VarianceUncertainty, "forms bias"),
     "fit": (Fit, _FIT),
     "coordinates": (Coordinates, "parts sizes n_constants"),
-    "settings": (Settings, "prior max_iter n_starts restricted"),
+    "settings": (Settings, "prior max_iter n_starts restricted has_sampling_weights"),
     "observed": (Observed, "n n_rows total_weight mean_response zero_share"),
     "statistics": (Statistics, "ranges at_limit pearson deviance null_deviance n_at_bound"),
     "smoothing": (Smoothing, "log_strengths penalty covariance smooths"),
-    "smooth": (Smooth, "columns edf contrasts"),
+    "smooth": (Smooth, "columns edf contrasts reference_df"),
     "stabilisation": (Stabilisation, "priors reference log_posterior separated allowance"),
     "selection": (Selection, "penalty criterion strengths names paths is_stabilised"),
     "prior": (Prior, "part matrix rows weights centre sd unit level"),

@@ -13,6 +13,7 @@ from skzinb.plotting._counts import HistogramDisplay, MeanVarianceDisplay, Rooto
 from skzinb.plotting._estimates import CurveDisplay, ForestDisplay, NullDistributionDisplay, RegularizationPathDisplay
 from skzinb.plotting._groups import CaterpillarDisplay
 from skzinb.plotting._residuals import DiagnosticsDisplay, HalfNormalDisplay, QuantileResidualDisplay
+from skzinb.plotting._surfaces import SurfaceDisplay
 
 __all__ = [
     "CaterpillarDisplay",
@@ -26,4 +27,5 @@ __all__ = [
     "QuantileResidualDisplay",
     "RegularizationPathDisplay",
     "RootogramDisplay",
+    "SurfaceDisplay",
 ]

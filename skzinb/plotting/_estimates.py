@@ -28,7 +28,8 @@ _ZERO_LINK_WORDS = {
 }
 
 
-def _curve_label(model: Model, part: str, scale: str, difference: bool) -> str:
+def curve_label(model: Model, part: str, scale: str, difference: bool) -> str:
+    """Return the words for the axis of a part's predictor."""
     response = model.fitted.response
     if isinstance(model.fitted, VaryingModel):
         return f"Coefficient ({response})"
@@ -86,7 +87,7 @@ class CurveDisplay(Display):
         rugs = {None: table.numbers(name)} if rug else {}
         if rug and by in table.names and not difference:
             rugs = {level: table.numbers(name)[table.series(by) == level] for level in data[by].unique()}
-        ylabel = _curve_label(unwrapped, options.get("part", "mean"), scale, difference)
+        ylabel = curve_label(unwrapped, options.get("part", "mean"), scale, difference)
         return cls(data, by=by, rugs=rugs, ylabel=ylabel, null=float(scale != "link") if difference else None).plot(ax)
 
     def _draw(self, ax: Any, by: str | None, rugs: dict[Any, Any], ylabel: str, null: float | None) -> None:

@@ -28,6 +28,7 @@ MEANS = [
         "poly(x, 2) + z",
     ),
     *("x + log(size)", "x + I(z > 0.5)", "spline(x)", "g + spline(x, by=flag)", "s(x)", "s(x, by=flag)", "x + C(site)"),
+    *("te(x, z, n_knots=2)", "s(x, shape='increasing')", "s(x, by=flag, shape='concave')"),
 ]
 COUNTS = ["negbin", "poisson"] * 3 + ["negbin1", "genpoisson", "compoisson"]
 # What else the estimators with a zero part take, and how often.

@@ -100,10 +100,10 @@ class Maximiser:
 
     @cached_property
     def _easier(self) -> list[Maximiser]:
-        return [replace(self, problem=replace(self.problem, family=one)) for one in self.problem.family.easier_forms()]
+        return [replace(self, problem=problem) for problem in self.problem.easier_forms()]
 
     def eased(self, starts: Array, problems: Array | None) -> Array:
-        """Return where the family's easier forms lead some starts."""
+        """Return where the problem's easier forms lead some starts."""
         for easier in self._easier:
             starts = maximise(easier.objective, starts, problems, tolerance=ROUGH, max_iter=_EASING_STEPS).params
         return starts

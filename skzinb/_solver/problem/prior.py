@@ -108,9 +108,10 @@ class LogPrior:
 def penalised(
     objective: Objective, problem: Problem, priors: Sequence[Prior], penalty: Information | None = None
 ) -> Objective:
-    """Return the objective with some priors and any smoothing penalty."""
+    """Return the objective with some priors and any smoothing penalty, with which the shapes come."""
     terms: list[LogPenalty] = [LogPrior(problem, prior) for prior in priors]
-    terms += [] if penalty is None else [Quadratic(penalty)]
+    if penalty is not None:
+        terms += [Quadratic(penalty), *([] if problem.walls is None else [problem.walls])]
     return Penalised(objective, terms) if terms else objective
 
 

@@ -25,6 +25,7 @@ from skzinb._solver.likelihood.totals import Totals
 from skzinb._solver.optimiser.newton import MAX_ITER
 from skzinb._solver.problem.conditioning import Conditioned, condition, in_coordinates
 from skzinb._solver.problem.penalties import Penalties
+from skzinb._solver.problem.shapes import STIFFNESSES, Walls
 
 # A step of 1 in a dispersion's working value multiplies a large one by e², so it counts double.
 _CONSTANT_METRIC = 4.0
@@ -41,6 +42,8 @@ class Settings:
     n_starts: int | None = None
     # Whether a normal model's variances are estimated by REML.
     restricted: bool = False
+    # Whether the weights only say how the rows were sampled, so that their scale carries no information.
+    has_sampling_weights: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -107,6 +110,8 @@ class Problem:
     predictor_unit: float = 1.0
     # The logarithm at which each problem's constant dispersion is held, if it is not to be estimated.
     held_dispersion: Array | None = None
+    # That of the walls which keep any smooths in their shapes.
+    stiffness: float = STIFFNESSES[-1]
 
     @classmethod
     def of(
@@ -255,6 +260,42 @@ class Problem:
                 out += [penalty.shifted(by).scaled(weight) for penalty in penalties]
             start += len(part.sizes)
         return Penalties(given, working)
+
+    @property
+    def sampling_unit(self) -> float:
+        """The weight that counts as one observation's information, where no scale is estimated."""
+        is_relative = self.settings.has_sampling_weights and not (self.family.scale.estimated or self.random)
+        return self.totals.observation_weight if is_relative else 1.0
+
+    @property
+    def typical_information(self) -> Array:
+        """For each problem, a row's information on the mean part at a constant mean, if that has units; or else 1."""
+        if not self.family.scale.in_units_of_y:
+            return np.ones(self.n_problems)
+        information = self.family.expected_information([self.family.link.forward(self.overall_rate)])[0, 0]
+        return np.where(np.isfinite(information) & (information > 0), information, 1)
+
+    @cached_property
+    def walls(self) -> Walls | None:
+        """What keeps the smooths in their shapes, if any has one."""
+        shaped = (
+            [penalty for penalty in self.penalties.given if penalty.constraints is not None] if self.is_smoothed else []
+        )
+        if not (shaped and self.stiffness):
+            return None
+        places = np.arange(len(self.coordinates.all_sizes))
+        rows = self.coordinates.to_working(
+            np.vstack([one.constraints @ (places[one.columns, None] == places) for one in shaped])
+        )
+        variances = np.vecdot(rows, self.metric.solve(rows.T).T) + 1e-300
+        information = self.totals.weight.mean() * self.typical_information.mean()
+        return Walls(rows * np.sqrt(information / variances)[:, None], self.stiffness)
+
+    def easier_forms(self) -> list[Problem]:
+        """Return the problems whose maxima are easier to reach, and lead one by one to this one's."""
+        softer = [stiffness for stiffness in STIFFNESSES if self.walls is not None and stiffness < self.stiffness]
+        out = [replace(self, family=family, stiffness=0) for family in self.family.easier_forms()]
+        return out + [replace(self, stiffness=stiffness) for stiffness in softer]
 
     def penalty(self, log_strengths: Array) -> Information | None:
         """Return the smoothing penalty for each row of ρ, or None if there is nothing to smooth."""

@@ -27,8 +27,10 @@ class Smooth:
     columns: slice
     # Its effective degrees of freedom.
     edf: float
-    # The combinations of its coefficients that the data, rather than the penalty, decide. Shape (rank, columns).
+    # The combinations of its coefficients that its test takes, the most important first. Shape (rank, columns).
     contrasts: Array
+    # How many of those count, the last in part. The first release counted all of them.
+    reference_df: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

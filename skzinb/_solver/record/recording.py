@@ -22,9 +22,15 @@ from skzinb._solver.strength.maxima import Maxima, allowance_for_skew
 from skzinb._solver.strength.smoothing import with_positive_data
 
 
+def _without_walls(problem: Problem, solution: Solution) -> Information:
+    """Return the information that intervals rest on. A curve that is flat against a wall is not known there."""
+    walls = problem.walls
+    return solution.information if walls is None else solution.information - walls.information(solution.params)
+
+
 def record_stack(problem: Problem, maxima: Maxima) -> Fit:
     """Write down what resampling needs of a stack's fits, without examining any."""
-    information, metric = maxima.reference.information, problem.metric
+    information, metric = _without_walls(problem, maxima.reference), problem.metric
     ridges = 1e-13 * np.abs(information.diagonal().sum(axis=1)) / metric.diagonal().sum() + 1e-100
     bread = (information + metric.scaled(ridges)).inverse_blocks()
     if (failed := (~bread.is_finite() & np.isfinite(maxima.solution.value)).nonzero()[0]).size:
@@ -54,11 +60,12 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
     """Examine a single problem's maximum, and write down all that later work needs."""
     solution, priors, value = maxima.solution, maxima.priors, _unpenalised_value(problem, maxima)
     held = [prior.part for prior in priors]
-    boundary = find_boundary(problem, solution.params[0], value.item(), solution.information.take(0), held)
+    boundary = find_boundary(problem, solution.params[0], value.item(), _without_walls(problem, solution).take(0), held)
     working = np.where(boundary.at_zero, 0, solution.params[0])
+    working = working if problem.walls is None else problem.walls.inside(working)
     statistics, reported = statistics_of(problem, working, value, boundary.threshold, intercept)
 
-    information, penalty = maxima.reference.information, problem.penalty(maxima.log_strengths)
+    information, penalty = _without_walls(problem, maxima.reference), problem.penalty(maxima.log_strengths)
     found = problem.laplace.expansion(working) if problem.random else None
     if found is not None and problem.family.is_normal:
         information = _as_linear_model(problem, information, found, penalty)
@@ -88,7 +95,7 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
         at_zero=np.append(np.zeros(fit.layout.n_coefficients, bool), at_end),
         effects=None if found is None else effects_of(problem, found, working, bread, is_restricted=is_restricted),
         statistics=statistics,
-        smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, smoothing.log_strengths)),
+        smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, information.take(0), smoothing)),
         stabilisation=stabilisation,
     )
 
@@ -187,19 +194,26 @@ def _invert(problem: Problem, information: Information, boundary: Boundary) -> t
     return axes.inverse(), bool((axes.curvature > 0).all())
 
 
-def _smooths(problem: Problem, bread: Information, log_strengths: Array) -> tuple[Smooth, ...]:
-    out, places = [], np.arange(len(problem.coordinates.all_sizes))
+def _smooths(
+    problem: Problem, bread: Information, information: Information, smoothing: Smoothing
+) -> tuple[Smooth, ...]:
+    """Describe each smooth as Wood (2013) tests it, by the main axes of its fitted values' covariance."""
+    out, places, coordinates = [], np.arange(len(problem.coordinates.all_sizes)), problem.coordinates
+    data = (information - smoothing.penalty).dense()
     for group in problem.penalties.groups:
         columns, matrices = problem.penalties.on_group(group)
-        rows = problem.coordinates.to_working(1.0 * (places[columns, None] == places))
+        rows = coordinates.to_working(1.0 * (places[columns, None] == places))
         values, vectors = np.linalg.eigh(rows @ bread.times(rows.T))
         seen = values > 1e-13 * values[-1]
-        root = vectors[:, seen] * np.sqrt(values[seen])
+        root, whitener = vectors[:, seen] * np.sqrt(values[seen]), vectors[:, seen] / np.sqrt(values[seen])
         # Along these axes the penalty supplies a share of the precision, and the data the rest.
-        shares, axes = np.linalg.eigh(root.T @ np.tensordot(np.exp(log_strengths[group]), matrices, 1) @ root)
-        rank = max(1, int(np.ceil((1 - shares**2).sum() - 0.05)))
-        contrasts = (vectors[:, seen] / np.sqrt(values[seen]) @ axes[:, :rank]).T
-        out.append(Smooth(columns, float((1 - shares).sum()), contrasts))
+        shares = np.linalg.eigvalsh(root.T @ np.tensordot(np.exp(smoothing.log_strengths[group]), matrices, 1) @ root)
+        # The working columns that make the curve, whose weighted cross-products measure its values.
+        own = np.flatnonzero(rows.any(axis=0))
+        moves = np.linalg.lstsq(rows[:, own], root)[0]
+        axes = np.linalg.eigh(moves.T @ data[np.ix_(own, own)] @ moves)[1][:, ::-1]
+        rank = float(np.clip((1 - shares**2).sum(), 1, max(len(shares), 1)))
+        out.append(Smooth(columns, float((1 - shares).sum()), (whitener @ axes[:, : int(np.ceil(rank))]).T, rank))
     return tuple(out)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from skzinb._core import Array
 from skzinb._core.linalg import whiten
-from skzinb._solver.fitting import smoothed, solve, verified
+from skzinb._solver.fitting import smoothed, solve, unshaped, verified
 from skzinb._solver.maximum.local import Maximiser, best_of_starts
 from skzinb._solver.maximum.search import short_search
 from skzinb._solver.maximum.starts import flat_guess
@@ -42,7 +42,7 @@ def refit(stack: Problem, fit: Fit, start: Array | None = None, tolerance: float
     for at, *_ in stack.layout.mirrored:
         starts[starts[:, at] == 0, at] = 0.1 / np.sqrt(1 + level)
     first = _BEFORE_SMOOTHING if stack.is_smoothed else tolerance
-    stabiliser = Stabiliser(stack, np.tile(fit.log_strengths, (stack.n_problems, 1)), first)
+    stabiliser = Stabiliser(unshaped(stack), np.tile(fit.log_strengths, (stack.n_problems, 1)), first)
     if stack.settings.prior is not None and fit.has_no_inflation and start is None:
         # No ascent could leave that boundary either.
         maxima = stabiliser.from_scratch()

@@ -35,7 +35,13 @@ _LOG_FACTORS = np.arange(-20, 6.0, 0.5)
 
 def starting_strengths(problem: Problem) -> Array:
     """Return ρ for the first fit."""
-    return np.full((problem.n_problems, sum(len(part.penalties) for part in problem.parts)), _START)
+    count = sum(len(part.penalties) for part in problem.parts)
+    # The penalties have no units, so ρ takes up those of the information.
+    return (
+        _START + np.log(problem.typical_information)[:, None] + np.zeros(count)
+        if count
+        else np.zeros((problem.n_problems, 0))
+    )
 
 
 class _Profiled(NamedTuple):
@@ -107,10 +113,10 @@ class _Reml(Objective):
         return value / 2, (allowed - spent) / 2 - away / _PRIOR_VARIANCE, DenseInformation(information / 2)
 
 
-def _centre(problem: Problem, information: Information, log_strengths: Array) -> Array:
+def _centre(problem: Problem, information: Information, log_strengths: Array, problems: Array) -> Array:
     """Return the centre of ρ's prior. Where the predictor has y's units, it follows the information of a row."""
     if problem.family.link.unit_free:
-        return np.full(log_strengths.shape, _START)
+        return starting_strengths(problem)[problems]
     penalties = problem.penalties
     data = information.diagonal()[:, penalties.positions] - penalties.total(log_strengths).diagonal(axis1=1, axis2=2)
     ratios = [np.abs(data[:, block.columns]).sum(axis=1) / block.matrix.trace() for block in penalties.blocks]
@@ -120,7 +126,7 @@ def _centre(problem: Problem, information: Information, log_strengths: Array) ->
 def _scales(problem: Problem, profiled: _Profiled, params: Array, problems: Array) -> Array:
     """Return each fit's scale, which is Pearson's if the family estimates one."""
     if not problem.family.scale.estimated:
-        return np.ones(len(problems))
+        return np.full(len(problems), problem.sampling_unit)
     shrunk = np.linalg.solve(profiled.information + profiled.penalty, profiled.penalty)
     df_residual = problem.totals.n - problem.width + np.trace(shrunk, axis1=1, axis2=2)
     return pearson_sum(problem, params, problems) / np.maximum(df_residual, 1) + 1e-300
@@ -138,7 +144,7 @@ def smooth(problem: Problem, maxima: Maxima, tolerance: float) -> tuple[Solution
         if not active.size:
             break
         params, information, current = solution.params[active], solution.information.take(active), log_strengths[active]
-        profiled, centre = _Profiled.of(problem, information, current), _centre(problem, information, current)
+        profiled, centre = _Profiled.of(problem, information, current), _centre(problem, information, current, active)
         scales[active] = _scales(problem, profiled, params, active)
         reml = _Reml(problem.penalties, profiled, params[:, problem.penalties.positions], scales[active], centre)
         move = maximise(reml, current, tolerance=1e-6, max_iter=30).params - current
