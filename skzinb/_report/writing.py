@@ -56,7 +56,7 @@ def summarise(model: FittedModel, level: float, exponentiate: bool) -> Summary:
         notes.append("Each curve is tested against a flat one; curve() gives its values.")
     notes += [
         f"The basis of {name}{f' in the {part} part' * (len(fit.layout.parts) > 1)} is too small for the data: the "
-        "residuals have a pattern that it cannot follow. Raise its n_knots."
+        "residuals have a pattern that it cannot follow. Raise its n_knots, and question any shape that it was given."
         for part, name in model.coarse_terms
     ]
     if fit.unrestricted is not None:

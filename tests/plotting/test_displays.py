@@ -2,6 +2,7 @@ import io
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
@@ -88,3 +89,25 @@ def test_a_zero_part_is_labelled_by_its_link(link, scale, label):
     model = sz.HurdleRegressor("age", zero_link=link).fit(rows, visits)
     display = sz.plotting.CurveDisplay.from_estimator(model, rows, "age", part="zero", scale=scale)
     assert display.ax_.get_ylabel() == label
+
+
+def test_the_surface_shows_the_predictions_and_is_blank_far_from_the_rows():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((800, 2)), columns=["east", HOSTILE]).loc[lambda d: d.sum(axis=1) < 1]
+    model = sz.CountGLMRegressor(f"te(east, `{HOSTILE}`)", family="poisson").fit(
+        rows, rng.poisson(1 + 9 * rows["east"])
+    )
+    display = plotting.SurfaceDisplay.from_estimator(model, rows, list(rows), scale="response")
+    display.figure_.savefig(io.BytesIO())
+    shown = display.data.dropna()
+    assert 0.5 < len(shown) / len(display.data) < 0.7
+    assert_allclose(shown["estimate"], model.predict(shown[list(rows)]))
+
+
+@pytest.mark.parametrize("part", ["mean", "zero"])
+def test_the_path_of_each_part_marks_its_chosen_strength(part):
+    model = sz.HurdleRegressor("hygiene + sugar + age_group", penalty="lasso", lam="ebic").fit(X, y)
+    display = plotting.RegularizationPathDisplay.from_estimator(model, part=part)
+    display.figure_.savefig(io.BytesIO())
+    chosen = model.lam_ if part == "mean" else model.zero_lam_
+    assert any(np.array_equal(line.get_xdata(), [chosen] * 2) for line in display.ax_.lines)

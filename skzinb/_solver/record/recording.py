@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, orth
 
 from skzinb._core import Array
 from skzinb._core.information import DenseInformation, Information, principal_axes
@@ -21,11 +21,21 @@ from skzinb._solver.record.fit import Fit, Observed, Selection, Smooth, Smoothin
 from skzinb._solver.strength.maxima import Maxima, allowance_for_skew
 from skzinb._solver.strength.smoothing import with_positive_data
 
+# A shape's constraint binds if it is within this share of a standard error of 0.
+_BINDING = 1e-5
+
 
 def _without_walls(problem: Problem, solution: Solution) -> Information:
     """Return the information that intervals rest on. A curve that is flat against a wall is not known there."""
-    walls = problem.walls
-    return solution.information if walls is None else solution.information - walls.information(solution.params)
+    if problem.walls is None:
+        return solution.information
+    free = solution.information - problem.walls.information(solution.params)
+    if (saddles := np.flatnonzero(~free.is_positive() & free.is_finite())).size:
+        # Pressed hard against a wall, a likelihood need not curve downwards, so only the size of its curvature counts.
+        axes = principal_axes(free.take(saddles), problem.metric)
+        root = problem.metric.times(axes.vectors)
+        free = free.put(saddles, DenseInformation((root * np.abs(axes.curvature)[:, None]) @ root.mT))
+    return free
 
 
 def record_stack(problem: Problem, maxima: Maxima) -> Fit:
@@ -76,7 +86,7 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
     bread, definite = _invert(problem, information.take(0), boundary)
 
     fit = _record(problem, maxima, bread.take(None), value, 0)
-    smoothing, stabilisation, coordinates = fit.smoothing, fit.stabilisation, problem.coordinates
+    stabilisation, coordinates = fit.stabilisation, problem.coordinates
     if stabilisation is not None:
         reference = np.where(boundary.at_zero, 0, stabilisation.reference)
         allowance = allowance_for_skew(problem, maxima, bread)
@@ -86,7 +96,7 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
         # A move in one entry of a Λ moves most of that term's standard deviations and correlations.
         span = problem.layout["random"]
         flat[span] = problem.layout.jacobian(working)[span] @ flat
-    return replace(
+    fit = replace(
         fit,
         params=coordinates.to_user(problem.layout.natural(working)),
         working=working,
@@ -95,9 +105,9 @@ def record_one(problem: Problem, maxima: Maxima, *, intercept: bool, is_restrict
         at_zero=np.append(np.zeros(fit.layout.n_coefficients, bool), at_end),
         effects=None if found is None else effects_of(problem, found, working, bread, is_restricted=is_restricted),
         statistics=statistics,
-        smoothing=smoothing and replace(smoothing, smooths=_smooths(problem, bread, information.take(0), smoothing)),
         stabilisation=stabilisation,
     )
+    return _with_smooths(fit, problem, information.take(0))
 
 
 def record_penalised(problem: Problem, solution: Solution, df: float, selection: Selection, *, intercept: bool) -> Fit:
@@ -194,10 +204,21 @@ def _invert(problem: Problem, information: Information, boundary: Boundary) -> t
     return axes.inverse(), bool((axes.curvature > 0).all())
 
 
-def _smooths(
-    problem: Problem, bread: Information, information: Information, smoothing: Smoothing
-) -> tuple[Smooth, ...]:
+def _lost_to_shape(constraints: Array | None, params: Array, root: Array, data: Array) -> float:
+    """Return the degrees of freedom along the constraints that bind. ``data`` is their share of the precision."""
+    if constraints is None:
+        return 0.0
+    rows = constraints @ root
+    binding = constraints @ params < _BINDING * np.linalg.norm(rows, axis=1)
+    held = orth(rows[binding].T) if binding.any() else rows[:0].T
+    return float(np.trace(held.T @ data @ held))
+
+
+def _with_smooths(fit: Fit, problem: Problem, information: Information) -> Fit:
     """Describe each smooth as Wood (2013) tests it, by the main axes of its fitted values' covariance."""
+    if (smoothing := fit.smoothing) is None:
+        return fit
+    bread, df = fit.bread, fit.df
     out, places, coordinates = [], np.arange(len(problem.coordinates.all_sizes)), problem.coordinates
     data = (information - smoothing.penalty).dense()
     for group in problem.penalties.groups:
@@ -207,14 +228,17 @@ def _smooths(
         seen = values > 1e-13 * values[-1]
         root, whitener = vectors[:, seen] * np.sqrt(values[seen]), vectors[:, seen] / np.sqrt(values[seen])
         # Along these axes the penalty supplies a share of the precision, and the data the rest.
-        shares = np.linalg.eigvalsh(root.T @ np.tensordot(np.exp(smoothing.log_strengths[group]), matrices, 1) @ root)
+        penalty = root.T @ np.tensordot(np.exp(smoothing.log_strengths[group]), matrices, 1) @ root
+        shares, constraints = np.linalg.eigvalsh(penalty), problem.penalties.given[group[0]].constraints
+        lost = _lost_to_shape(constraints, fit.params[columns], root, np.eye(len(shares)) - penalty)
         # The working columns that make the curve, whose weighted cross-products measure its values.
         own = np.flatnonzero(rows.any(axis=0))
         moves = np.linalg.lstsq(rows[:, own], root)[0]
         axes = np.linalg.eigh(moves.T @ data[np.ix_(own, own)] @ moves)[1][:, ::-1]
         rank = float(np.clip((1 - shares**2).sum(), 1, max(len(shares), 1)))
-        out.append(Smooth(columns, float((1 - shares).sum()), (whitener @ axes[:, : int(np.ceil(rank))]).T, rank))
-    return tuple(out)
+        contrasts, df = (whitener @ axes[:, : int(np.ceil(rank))]).T, df - lost
+        out.append(Smooth(columns, max(float((1 - shares).sum()) - lost, 0.0), contrasts, rank))
+    return replace(fit, df=df, smoothing=replace(smoothing, smooths=tuple(out)))
 
 
 def _as_linear_model(problem: Problem, information: Information, found: Expansion, penalty: Any) -> Information:

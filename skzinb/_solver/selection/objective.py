@@ -76,6 +76,22 @@ def _roughness(problem: WideProblem, standard: Standard, terms: Sequence[Sequenc
     return None if out is None else sp.csr_array(out)
 
 
+def _with_wiggles_in_sizes(standard: Standard, roughness: Any, curvatures: Array) -> tuple[Standard, Any]:
+    """Let a smooth's size count its roughness too, and its rank only what the roughness penalty leaves.
+
+    Otherwise the noise in its many wiggles would hide a smooth signal (Meier, van de Geer and Bühlmann 2009).
+    """
+    ranks, blocks, first, pieces = standard.ranks.copy(), standard.blocks, 0, []
+    for block in np.flatnonzero(blocks.sums(roughness.diagonal()[standard.n_free :])):
+        places = standard.n_free + np.flatnonzero(blocks.index == block)
+        values, vectors = np.linalg.eigh(roughness[places][:, places].toarray())
+        shares = 1 / (1 + values.clip(min=0) / curvatures[standard.parts[block]])
+        pieces += [sp.eye_array(places[0] - first), vectors * np.sqrt(shares)]
+        ranks[block], first = max(shares.sum(), 1), places[-1] + 1
+    change = sp.block_diag([*pieces, sp.eye_array(standard.width - first)], "csc")
+    return replace(standard, matrix=standard.matrix @ change, ranks=ranks), sp.csr_array(change.T @ roughness @ change)
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     """A loss, and the charge that any strengths put on its terms."""
@@ -112,8 +128,9 @@ class Objective:
         free = standard.matrix[:, : standard.n_free]
         touched, start = np.unique(free.indices), np.zeros(standard.width)
         start[: standard.n_free] = np.linalg.lstsq(free[touched].toarray(), params[touched])[0]
-        loss = Loss(problem, standard, factor, _roughness(problem, standard, request.terms, curvatures))
-        return cls(request, loss, start, noise, curvatures, ridge_unit)
+        if (roughness := _roughness(problem, standard, request.terms, curvatures)) is not None:
+            standard, roughness = _with_wiggles_in_sizes(standard, roughness, curvatures)
+        return cls(request, Loss(problem, standard, factor, roughness), start, noise, curvatures, ridge_unit)
 
     def with_weak_prior(self) -> Objective:
         """Return the objective with what keeps a zero part's level, and coefficients that SCAD leaves alone, finite."""

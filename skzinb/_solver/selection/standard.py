@@ -143,9 +143,10 @@ class Standard:
     matrix: Any
     n_free: int
     blocks: Blocks
-    # For each block, its part and its term.
+    # For each block, its part, its term and how many parameters that is worth.
     parts: Array
     terms: list[Term]
+    ranks: Array
 
     @classmethod
     def of(cls, problem: WideProblem, penalised: Sequence[Sequence[Term]], intercepts: Sequence[bool]) -> Standard:
@@ -180,16 +181,12 @@ class Standard:
         matrix = sp.hstack([free_part, sp.block_diag([*maps, sp.csr_array((constants.shape[0], 0))])], "csc")
         counts, parts = np.concatenate(widths), np.arange(len(widths)).repeat(list(map(len, widths)))
         blocks = Blocks(np.arange(len(counts)).repeat(counts))
-        return cls(matrix, free_part.shape[1], blocks, parts, [term for terms in penalised for term in terms])
+        flat = [term for terms in penalised for term in terms]
+        return cls(matrix, free_part.shape[1], blocks, parts, flat, np.array([term.width for term in flat], float))
 
     @property
     def width(self) -> int:
         return self.matrix.shape[1]
-
-    @cached_property
-    def ranks(self) -> Array:
-        """The number of columns in each block's term."""
-        return np.array([term.width for term in self.terms], float)
 
     def places(self, blocks: Array) -> Array:
         """Return the positions of the free coordinates, and of those in the blocks that are marked."""
