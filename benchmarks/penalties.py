@@ -33,7 +33,13 @@ def path_cell(X, y, lowest):
     model = sz.CountGLMRegressor(family="poisson", penalty="lasso", lam={"ebic": strengths})
 
     def glum():
-        options = {"family": "poisson", "l1_ratio": 1, "alpha_search": True, "alpha": strengths, "gradient_tol": 1e-5}
+        options = {
+            "family": "poisson",
+            "l1_ratio": 1,
+            "alpha_search": True,
+            "alpha": list(strengths),
+            "gradient_tol": 1e-5,
+        }
         return np.abs(import_module("glum").GeneralizedLinearRegressor(**options).fit(X, y).coef_path_[-1]).sum()
 
     send_to_r(pd.DataFrame(X).assign(y=y))

@@ -14,6 +14,8 @@ CURVES = {
     "flat, then rising": ("increasing", "mpi", lambda x: 5 * (x - 0.5).clip(min=0) ** 2),
     "decay": ("decreasing", "mpd", lambda x: 1.5 * np.exp(-5 * x)),
     "bowl": ("convex", "cx", lambda x: 4 * (x - 0.4) ** 2),
+    "exponential": ("convex", "cx", lambda x: 2 * np.exp(4 * (x - 1))),
+    "plateau": ("concave", "cv", lambda x: 1.5 * np.tanh(4 * x)),
     "root": ("concave", "cv", lambda x: 1.5 * np.sqrt(x)),
 }
 REPLICATES = 40

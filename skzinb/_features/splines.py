@@ -114,8 +114,13 @@ class Basis:
 
     def roughness(self) -> list[QuadraticPenalty]:
         """Return the second-difference penalty on the coefficients, with the constraints of any shape."""
-        differences, rank = self._differences(2), self.size - (1 if self.extrapolation == "periodic" else 2)
         order, sign = _SHAPES.get(self.shape or "", (0, 0))
+        # A convex or concave curve is known to bend, so it is drawn towards a parabola and not a line.
+        penalised = 3 if order == 2 and self.size > 3 else 2
+        differences, rank = (
+            self._differences(penalised),
+            self.size - (1 if self.extrapolation == "periodic" else penalised),
+        )
         constraints = sign * self._differences(order) if order else None
         return [QuadraticPenalty(slice(0, self.size), differences.T @ differences, rank, constraints=constraints)]
 

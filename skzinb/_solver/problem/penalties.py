@@ -36,7 +36,7 @@ class Penalties:
         overlap = (starts[:, None] < stops) & (starts < stops[:, None])
         labels = connected_components(overlap)[1] if overlap.sum() > len(given) else np.arange(len(given))
         self.groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        self._shared = [(group, _on_common_range(self.on_group(group)[1])) for group in self.groups if len(group) > 1]
+        self._shared = [(group, _diagonals(self.on_group(group)[1])) for group in self.groups if len(group) > 1]
 
     def __len__(self) -> int:
         return len(self.given)
@@ -69,17 +69,24 @@ class Penalties:
         gradient, hessian = self.ranks + 0 * log_strengths, np.zeros((*log_strengths.shape, len(self)))
         value = log_strengths @ self.ranks
         for group, parts in self._shared:
-            terms = np.exp(log_strengths[..., group, None, None]) * parts
-            shares = np.linalg.solve((total := terms.sum(axis=-3))[..., None, :, :], terms)
-            value = value + np.linalg.slogdet(total)[1] - log_strengths[..., group] @ self.ranks[group]
-            gradient[..., group] = np.trace(shares, axis1=-2, axis2=-1)
-            products = np.einsum("...jab,...kba->...jk", shares, shares)
+            terms = np.exp(log_strengths[..., group, None]) * parts
+            shares = terms / (total := terms.sum(axis=-2))[..., None, :]
+            value = value + np.log(total).sum(axis=-1) - log_strengths[..., group] @ self.ranks[group]
+            gradient[..., group], products = shares.sum(axis=-1), shares @ shares.mT
             hessian[block_index(group, group)] = gradient[..., group, None] * np.eye(len(group)) - products
         return value, gradient, hessian
 
 
-def _on_common_range(matrices: Array) -> Array:
-    """Return the matrices in a basis of the directions that any of them penalises."""
+def _diagonals(matrices: Array) -> Array:
+    """Return the matrices' diagonals, in a basis of what they penalise in which all of them are diagonal.
+
+    Any two have such a basis, and so do the margins of a surface.
+    """
     values, vectors = np.linalg.eigh(matrices.sum(axis=0))
-    basis = vectors[:, values > 1e-10 * values[-1]]
-    return basis.T @ matrices @ basis
+    seen = values > 1e-10 * values[-1]
+    basis = vectors[:, seen] / np.sqrt(values[seen])
+    # With unrelated weights, equal eigenvalues of the mixture are equal in each matrix too.
+    mixture = np.tensordot(np.log(np.pi + np.arange(len(matrices))), matrices, 1)
+    basis = basis @ np.linalg.eigh(basis.T @ mixture @ basis)[1]
+    diagonals = (matrices @ basis * basis).sum(axis=1)
+    return diagonals * (diagonals > 1e-11)
