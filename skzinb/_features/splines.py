@@ -113,14 +113,12 @@ class Basis:
         return np.diff(np.diff(identity, axis=0) * (gaps.mean() / gaps)[:, None], order - 1, axis=0)
 
     def roughness(self) -> list[QuadraticPenalty]:
-        """Return the second-difference penalty on the coefficients, with the constraints of any shape."""
+        """Return the penalty on the coefficients' differences, with the constraints of any shape."""
         order, sign = _SHAPES.get(self.shape or "", (0, 0))
         # A convex or concave curve is known to bend, so it is drawn towards a parabola and not a line.
         penalised = 3 if order == 2 and self.size > 3 else 2
-        differences, rank = (
-            self._differences(penalised),
-            self.size - (1 if self.extrapolation == "periodic" else penalised),
-        )
+        differences = self._differences(penalised)
+        rank = self.size - (1 if self.extrapolation == "periodic" else penalised)
         constraints = sign * self._differences(order) if order else None
         return [QuadraticPenalty(slice(0, self.size), differences.T @ differences, rank, constraints=constraints)]
 

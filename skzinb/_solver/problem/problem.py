@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 from skzinb._core import Array, WithoutCaches, cached_property
 from skzinb._core.information import DenseInformation, Information, assemble
 from skzinb._core.information.assembly import Placed
+from skzinb._core.linalg import unit_columns
 from skzinb._core.random_effects import RandomEffect
 from skzinb._core.terms import QuadraticPenalty
 from skzinb._families import MEAN, ZERO, Family, Layout
@@ -283,9 +284,9 @@ class Problem:
         )
         if not (shaped and self.stiffness):
             return None
-        places = np.arange(len(self.coordinates.all_sizes))
+        width = len(self.coordinates.all_sizes)
         rows = self.coordinates.to_working(
-            np.vstack([one.constraints @ (places[one.columns, None] == places) for one in shaped])
+            np.vstack([one.constraints @ unit_columns(width, np.r_[one.columns]).T for one in shaped])
         )
         variances = np.vecdot(rows, self.metric.solve(rows.T).T) + 1e-300
         information = self.totals.weight.mean() * self.typical_information.mean()

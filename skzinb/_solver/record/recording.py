@@ -8,7 +8,7 @@ from scipy.linalg import block_diag, orth
 
 from skzinb._core import Array
 from skzinb._core.information import DenseInformation, Information, principal_axes
-from skzinb._core.linalg import solve_positive
+from skzinb._core.linalg import solve_positive, unit_columns
 from skzinb._families import Layout
 from skzinb._solver.likelihood.expansion import Expansion
 from skzinb._solver.optimiser.newton import Solution
@@ -219,11 +219,11 @@ def _with_smooths(fit: Fit, problem: Problem, information: Information) -> Fit:
     if (smoothing := fit.smoothing) is None:
         return fit
     bread, df = fit.bread, fit.df
-    out, places, coordinates = [], np.arange(len(problem.coordinates.all_sizes)), problem.coordinates
+    out, coordinates = [], problem.coordinates
     data = (information - smoothing.penalty).dense()
     for group in problem.penalties.groups:
         columns, matrices = problem.penalties.on_group(group)
-        rows = coordinates.to_working(1.0 * (places[columns, None] == places))
+        rows = coordinates.to_working(unit_columns(len(fit.params), np.r_[columns]).T)
         values, vectors = np.linalg.eigh(rows @ bread.times(rows.T))
         seen = values > 1e-13 * values[-1]
         root, whitener = vectors[:, seen] * np.sqrt(values[seen]), vectors[:, seen] / np.sqrt(values[seen])
